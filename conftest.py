@@ -1,0 +1,27 @@
+"""Settings shared by the tests and the doctests."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jaxnpu as npu
+
+jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
+
+# Seeded, and with no deadline, since an example's first run includes its compilation.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(jax=jax, jnp=jnp, np=np, npu=npu)

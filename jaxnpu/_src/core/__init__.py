@@ -1,0 +1,1 @@
+"""The `NpuTensor` pytree and its operations."""

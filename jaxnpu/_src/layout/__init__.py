@@ -1,0 +1,1 @@
+"""Formats, views, descriptors and chips as plain Python values. Imports no JAX."""
