@@ -1,0 +1,92 @@
+"""Four-bit values packed into words: value i lies in bits 4i to 4i + 3."""
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from jaxnpu._src.layout.dtypes import FOUR_BIT, DTypeLike, is_integer, parse_dtype
+from jaxnpu._src.layout.namespaces import Array, is_torch, is_traced, own_array, to_numpy, to_torch
+from jaxnpu._src.layout.shapes import Shape
+
+
+def pack_int4(x: Any) -> Array:
+    """Packs eight values of the last axis into each int32, the first in the lowest bits.
+
+    `x` has a four-bit type (int4, uint4, float4_e2m1fn), or an integer type with values from -8 to 7
+    (0 to 15 if unsigned). Under jit, where values cannot be checked, their low four bits are taken.
+
+    >>> hex(npu.pack_int4(np.array([1, -2, 0, 0, 0, 0, 0, 0]))[0])
+    '0xe1'
+    """
+    x = own_array(x)
+    if is_torch(x):
+        return to_torch(pack_int4(to_numpy(x))).to(x.device)
+    if x.ndim == 0 or x.shape[-1] % 8:
+        raise ValueError(f"the last axis of x must be a multiple of 8, got shape {x.shape}; pad it first")
+    words = _join(_codes(x), np.dtype(np.uint32))
+    return words.view(np.int32)
+
+
+def unpack_int4(words: Any, *, dtype: DTypeLike = "int8") -> Array:
+    """The eight values of each int32 word, along the last axis.
+
+    An unsigned `dtype` reads them as 0 to 15, a signed one as -8 to 7, and float4_e2m1fn as its codes.
+
+    >>> npu.unpack_int4(np.array([0xE1], np.int32))
+    array([ 1, -2,  0,  0,  0,  0,  0,  0], dtype=int8)
+    """
+    words, dtype = own_array(words), parse_dtype(dtype)
+    if not (is_integer(dtype) or dtype in FOUR_BIT):
+        raise TypeError(f"dtype must be an integer type or float4_e2m1fn, got {dtype}")
+    if is_torch(words):
+        return to_torch(unpack_int4(to_numpy(words), dtype=dtype)).to(words.device)
+    if parse_dtype(words.dtype) not in (np.int32, np.uint32):
+        raise TypeError(f"words must be int32, got {words.dtype}")
+    if words.ndim == 0:
+        raise ValueError("words must have at least one axis, got a scalar")
+    return _split(words.astype(np.uint32), dtype)
+
+
+def to_bytes(x: np.ndarray) -> np.ndarray:
+    """An array as the flat bytes that a device holds. An odd count of four-bit values ends in a zero."""
+    if x.dtype not in FOUR_BIT:
+        return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
+    codes = _codes(x).ravel()
+    return _join(np.pad(codes, (0, codes.size % 2)), np.dtype(np.uint8))
+
+
+def from_bytes(data: np.ndarray, dtype: np.dtype, shape: Shape) -> np.ndarray:
+    """The array that flat device bytes hold."""
+    values = _split(data, dtype)[: math.prod(shape)] if dtype in FOUR_BIT else data.view(dtype)
+    return values.reshape(shape)
+
+
+def _codes(x: Array) -> Array:
+    """The four bits of each value, in a byte of their own."""
+    if x.dtype in FOUR_BIT:
+        return x.view(ml_dtypes.uint4).astype(np.uint8)
+    if not is_integer(x.dtype):
+        raise TypeError(f"x must have a four-bit or an integer type, got {x.dtype}")
+    low, high = (0, 15) if x.dtype.kind == "u" else (-8, 7)
+    if not is_traced(x) and x.size:
+        values = np.asarray(x)
+        if values.min() < low or values.max() > high:
+            raise ValueError(f"x must lie from {low} to {high}, got {values.min()} to {values.max()}")
+    return x.astype(np.uint8) & 15
+
+
+def _join(codes: Array, word: np.dtype) -> Array:
+    count = 2 * word.itemsize
+    grouped = codes.reshape(*codes.shape[:-1], codes.shape[-1] // count, count).astype(word)
+    return (grouped << np.arange(0, 4 * count, 4, dtype=word)).sum(axis=-1, dtype=word)
+
+
+def _split(words: Array, dtype: np.dtype) -> Array:
+    count = 2 * words.dtype.itemsize
+    codes = ((words[..., None] >> np.arange(0, 4 * count, 4, dtype=words.dtype)) & 15).astype(np.int8)
+    codes = codes.reshape(*words.shape[:-1], words.shape[-1] * count)
+    if not is_integer(dtype):
+        return codes.astype(ml_dtypes.uint4).view(dtype)
+    return (codes if dtype.name.startswith("u") else (codes ^ 8) - 8).astype(dtype)
