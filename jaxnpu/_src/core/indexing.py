@@ -1,0 +1,100 @@
+"""Indices as PyTorch reads them: integers and slices make a view, and arrays then pick from it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxnpu._src.core.arrays import as_array, as_values, index_dtype, is_concrete
+from jaxnpu._src.layout.dtypes import is_integer, uninitialised
+from jaxnpu._src.layout.namespaces import to_numpy
+from jaxnpu._src.layout.shapes import Shape
+from jaxnpu._src.layout.view import NewAxis, View
+
+Update = Literal["set", "add"]
+_BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
+
+
+@dataclass(frozen=True)
+class _Positions:
+    """An array index. One that came from a mask remembers the length of that mask's axis."""
+
+    array: Any
+    mask_length: int | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Array indices in two rounds. As in PyTorch, scalars go first and do not move the other axes."""
+
+    rounds: tuple[tuple[Any, ...], ...]
+
+    def gather(self, values: jax.Array) -> jax.Array:
+        for index in self.rounds:
+            values = values.at[index].get(mode="fill", fill_value=uninitialised(values.dtype).item())
+        return values
+
+    def update(self, values: jax.Array, update: Update, new: Any) -> jax.Array:
+        index, *rest = self.rounds
+        if rest:
+            new, update = Selection(tuple(rest)).update(values[index], update, new), "set"
+        shape = jax.eval_shape(lambda: values[index]).shape
+        return getattr(values.at[index], update)(as_values(new, "value", shape, values.dtype), mode="drop")
+
+
+def resolve(view: View, index: Any) -> tuple[View, Selection | None]:
+    """The view that an index makes, and what its arrays pick from that view."""
+    entries = index if type(index) is tuple else (index,)
+    if _BASIC.issuperset(map(type, entries)):
+        return view.indexed(entries)[0], None
+    parsed = [part for entry in entries for part in _parse(entry)]
+    view, arrays = view.indexed(tuple(parsed))
+    return view, _selection(view.shape, arrays) if arrays else None
+
+
+def _parse(entry: Any) -> list[Any]:
+    if type(entry) in _BASIC:
+        return [entry]
+    if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
+        return [int(entry)]
+    array = to_numpy(entry) if is_concrete(entry) else as_array(entry, "index")
+    if array.dtype == np.bool_:
+        if not isinstance(array, np.ndarray):
+            raise IndexError(
+                "a traced mask gives no fixed shape: use npu.masked_select with size=, or jnp.where"
+            )
+        if array.ndim == 0:
+            return [NewAxis(_Positions(np.zeros(int(array), np.int32)))]
+        return [_Positions(*pair) for pair in zip(np.nonzero(array), array.shape, strict=True)]
+    if not is_integer(array.dtype) and not (array.size == 0 and isinstance(entry, list)):
+        raise IndexError(f"an index must be integers, slices, None, ... or a mask, got {entry!r}")
+    return [_Positions(array)]
+
+
+def _selection(shape: Shape, arrays: dict[int, _Positions]) -> Selection:
+    dtype = index_dtype(math.prod(shape), "indexing with arrays")
+    entries: list[Any] = [slice(None)] * len(shape)
+    for axis, positions in arrays.items():
+        array, size = positions.array, shape[axis]
+        if positions.mask_length not in (None, size):
+            raise IndexError(f"a mask of length {positions.mask_length} does not fit an axis of size {size}")
+        if isinstance(array, np.ndarray):
+            if array.size and not -size <= int(array.min()) <= int(array.max()) < size:
+                raise IndexError(
+                    f"indices from {array.min()} to {array.max()} are out of range for an axis of size {size}"
+                )
+            array = array.astype(dtype)
+        entries[axis] = array
+    shapes = [positions.array.shape for positions in arrays.values()]
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
+    scalar = [getattr(entry, "ndim", None) == 0 for entry in entries]
+    first = tuple(
+        entry if is_scalar else slice(None) for entry, is_scalar in zip(entries, scalar, strict=True)
+    )
+    second = tuple(entry for entry, is_scalar in zip(entries, scalar, strict=True) if not is_scalar)
+    return Selection(tuple(index for index in (first, second) if any(type(e) is not slice for e in index)))

@@ -1,0 +1,104 @@
+"""Arithmetic, comparisons and reductions, computed on the logical values."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxnpu._src.core.arrays import as_array, as_dtype, is_python_value
+from jaxnpu._src.core.stored import Stored
+from jaxnpu._src.layout.descriptor import Placement, plain
+from jaxnpu._src.layout.dtypes import DTypeLike
+from jaxnpu._src.layout.namespaces import is_torch
+
+Axes = int | tuple[int, ...] | None
+
+
+def _unary(operation: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def method(self: "Operators") -> "Operators":
+        with jax.named_scope(f"npu.{operation.__name__}"):
+            return self._of(operation(self.to_array()))
+
+    return method
+
+
+def _binary(operation: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: "Operators", other: Any) -> Any:
+        if isinstance(other, np.generic) and is_python_value(other):
+            other = other.item()
+        if not (is_python_value(other) or is_torch(other) or isinstance(other, _ARRAYS)):
+            return NotImplemented
+        # Numbers stay weakly typed, so that they take the tensor's type.
+        if not (isinstance(other, int | float | complex) or getattr(other, "weak_type", False)):
+            other = as_array(other, "operand")
+        with jax.named_scope(f"npu.{operation.__name__.rstrip('_')}"):
+            return self._of(
+                operation(other, self.to_array()) if reflected else operation(self.to_array(), other)
+            )
+
+    return method
+
+
+_ARRAYS = Stored | jax.Array | np.ndarray | np.generic
+
+
+class Operators(Stored):
+    """Results are row-major, in the format of their rank, as aclnn's operators allocate them."""
+
+    __slots__ = ()
+    __array_priority__ = 200  # a NumPy array on the left hands the operation over
+    __hash__ = None  # type: ignore[assignment]
+
+    @classmethod
+    def _of(cls, values: jax.Array) -> Self:
+        return cls._new(values, Placement.whole(plain(values.shape)))
+
+    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
+    __add__, __radd__ = _binary(operator.add), _binary(operator.add, reflected=True)
+    __sub__, __rsub__ = _binary(operator.sub), _binary(operator.sub, reflected=True)
+    __mul__, __rmul__ = _binary(operator.mul), _binary(operator.mul, reflected=True)
+    __truediv__, __rtruediv__ = _binary(operator.truediv), _binary(operator.truediv, reflected=True)
+    __floordiv__, __rfloordiv__ = _binary(operator.floordiv), _binary(operator.floordiv, reflected=True)
+    __mod__, __rmod__ = _binary(operator.mod), _binary(operator.mod, reflected=True)
+    __pow__, __rpow__ = _binary(operator.pow), _binary(operator.pow, reflected=True)
+    __matmul__, __rmatmul__ = _binary(operator.matmul), _binary(operator.matmul, reflected=True)
+    __and__, __rand__ = _binary(operator.and_), _binary(operator.and_, reflected=True)
+    __or__, __ror__ = _binary(operator.or_), _binary(operator.or_, reflected=True)
+    __xor__, __rxor__ = _binary(operator.xor), _binary(operator.xor, reflected=True)
+    __lshift__, __rlshift__ = _binary(operator.lshift), _binary(operator.lshift, reflected=True)
+    __rshift__, __rrshift__ = _binary(operator.rshift), _binary(operator.rshift, reflected=True)
+    __lt__, __le__ = _binary(operator.lt), _binary(operator.le)
+    __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
+    __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)
+
+    def __bool__(self) -> bool:
+        return bool(self._values())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def sum(
+        self, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False
+    ) -> jax.Array:
+        """The sum of the logical values, as an array."""
+        return self.to_array().sum(axis, None if dtype is None else as_dtype(dtype), out, keepdims)
+
+    def mean(
+        self, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False
+    ) -> jax.Array:
+        """The mean of the logical values, as an array. Padding does not count."""
+        return self.to_array().mean(axis, None if dtype is None else as_dtype(dtype), out, keepdims)
+
+    def all(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> jax.Array:
+        """Whether every logical value is true, as an array."""
+        return self.to_array().all(axis, out, keepdims)
+
+    def any(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> jax.Array:
+        """Whether some logical value is true, as an array."""
+        return self.to_array().any(axis, out, keepdims)

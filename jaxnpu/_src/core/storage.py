@@ -1,0 +1,157 @@
+"""Reads and writes through a view. Offsets are traced, so views that differ in offset share a program."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxnpu._src.core.arrays import index_dtype
+from jaxnpu._src.layout.box import Box, find_box
+from jaxnpu._src.layout.descriptor import Descriptor, Placement
+from jaxnpu._src.layout.dtypes import uninitialised
+from jaxnpu._src.layout.executor import run
+from jaxnpu._src.layout.namespaces import Array
+from jaxnpu._src.layout.shapes import Shape, inverse_order
+from jaxnpu._src.layout.strides import overlaps_itself
+from jaxnpu._src.layout.view import View
+
+
+def tile(base: Array, descriptor: Descriptor) -> Array:
+    """The storage that holds a logical base."""
+    return run(descriptor.recipe(), base)
+
+
+def untile(data: Array, descriptor: Descriptor) -> Array:
+    return run(descriptor.recipe().inverse(), data)
+
+
+def read(data: Array, placement: Placement) -> Array:
+    """The view's values. A storage on the host is read there."""
+    descriptor, view = placement
+    if isinstance(data, np.ndarray):
+        return placement.read(data)
+    if placement.is_whole:
+        return untile(data, descriptor)
+    if view.size == 0:
+        return jnp.zeros(view.shape, data.dtype)
+    if not (found := find_box(view, descriptor.base_sizes)):
+        offset = index_dtype(descriptor.elements, "this view").type(view.offset)
+        return _gather(data, offset, descriptor, view._replace(offset=0))
+    box, starts = found
+    if max(box.grid) >= 2**31:
+        return _read_long_box(data, starts, descriptor, box, view.shape)
+    return _read_box(data, np.array(starts, np.int32), descriptor, box, view.shape)
+
+
+def write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Array:
+    """The storage with `values`, of its type, broadcast into the view. The padding becomes zero."""
+    descriptor, view = placement
+    if overlaps_itself(view):
+        raise ValueError(
+            f"cannot write through a view that overlaps itself (shape {view.shape}, strides {view.strides}); "
+            "clone it first"
+        )
+    if view.size == 0:
+        return data
+    if placement.is_whole:
+        return tile(jnp.broadcast_to(values, view.shape), descriptor)
+    if not (found := find_box(view, descriptor.base_sizes)):
+        offset = index_dtype(descriptor.elements, "a write to this view").type(view.offset)
+        return _scatter(data, values, offset, descriptor, view._replace(offset=0))
+    box, starts = found
+    return _write_box(
+        data, values, np.array(starts, index_dtype(max(box.grid), "this write")), descriptor, box
+    )
+
+
+def filled(descriptor: Descriptor, value: jax.Array) -> jax.Array:
+    """A storage whose base is `value` throughout."""
+    return tile(jnp.broadcast_to(value, descriptor.base_sizes), descriptor)
+
+
+def unwritten(descriptor: Descriptor, dtype: np.dtype) -> jax.Array:
+    return filled(descriptor, jnp.asarray(uninitialised(dtype)))
+
+
+def store(values: Array, placement: Placement) -> Array:
+    """A new storage whose view holds `values`. Host values stay on the host."""
+    descriptor, view = placement
+    if view.size == descriptor.elements and view.is_contiguous():
+        return tile(values.reshape(descriptor.base_sizes), descriptor)
+    if isinstance(values, np.ndarray):
+        base = np.full(descriptor.base_sizes, uninitialised(values.dtype))
+        view.over(base)[...] = values
+        return tile(base, descriptor)
+    return write(unwritten(descriptor, values.dtype), placement, values)
+
+
+def _corner(starts: Any, box: Box) -> list[Any]:
+    """The box's start, with a constant on the axes that it spans, which XLA then need not test."""
+    zero = np.zeros((), starts.dtype)
+    return [zero if size == box.grid[axis] else starts[axis] for axis, size in enumerate(box.sizes)]
+
+
+def _box_as_view(cut: jax.Array, box: Box, shape: Shape) -> jax.Array:
+    ordered = cut.reshape([box.varying[axis] for axis in box.order])
+    return jnp.broadcast_to(ordered.transpose(inverse_order(box.order)), shape)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@jax.named_scope("npu.read")
+def _read_box(
+    data: jax.Array, starts: jax.Array, descriptor: Descriptor, box: Box, shape: Shape
+) -> jax.Array:
+    cut = untile(data, descriptor).reshape(box.grid)
+    if box.sizes != box.grid:
+        cut = lax.dynamic_slice(cut, _corner(starts, box), box.sizes, allow_negative_indices=False)
+    return _box_as_view(cut, box, shape)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+@jax.named_scope("npu.read")
+def _read_long_box(
+    data: jax.Array, starts: Shape, descriptor: Descriptor, box: Box, shape: Shape
+) -> jax.Array:
+    """For an axis past 2^31, where only a static slice is safe without 64-bit indices."""
+    limits = [start + size for start, size in zip(starts, box.sizes, strict=True)]
+    return _box_as_view(lax.slice(untile(data, descriptor).reshape(box.grid), starts, limits), box, shape)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+@jax.named_scope("npu.write")
+def _write_box(
+    data: jax.Array, values: jax.Array, starts: jax.Array, descriptor: Descriptor, box: Box
+) -> jax.Array:
+    grid = jnp.broadcast_to(values, box.varying).transpose(box.order).reshape(box.sizes)
+    if box.sizes != box.grid:
+        old = untile(data, descriptor).reshape(box.grid)
+        grid = lax.dynamic_update_slice(old, grid, _corner(starts, box), allow_negative_indices=False)
+    return tile(grid.reshape(descriptor.base_sizes), descriptor)
+
+
+def _positions(offset: jax.Array, view: View) -> jax.Array:
+    positions = jnp.broadcast_to(offset, view.shape)
+    for axis, stride in enumerate(view.strides):
+        if view.shape[axis] > 1:
+            positions += lax.broadcasted_iota(offset.dtype, view.shape, axis) * stride
+    return positions
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+@jax.named_scope("npu.read")
+def _gather(data: jax.Array, offset: jax.Array, descriptor: Descriptor, view: View) -> jax.Array:
+    places = untile(data, descriptor).reshape(-1).at[_positions(offset, view)]
+    return places.get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+@jax.named_scope("npu.write")
+def _scatter(
+    data: jax.Array, values: jax.Array, offset: jax.Array, descriptor: Descriptor, view: View
+) -> jax.Array:
+    places = untile(data, descriptor).reshape(-1).at[_positions(offset, view)]
+    flat = places.set(values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
+    return tile(flat.reshape(descriptor.base_sizes), descriptor)

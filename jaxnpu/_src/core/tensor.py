@@ -1,0 +1,153 @@
+"""The `NpuTensor` pytree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxnpu._src.core import display, storage
+from jaxnpu._src.core.arrays import as_array, as_dtype, as_values
+from jaxnpu._src.core.bitcast import reread
+from jaxnpu._src.core.indexing import Update, resolve
+from jaxnpu._src.core.operators import Operators
+from jaxnpu._src.core.view_methods import ViewMethods
+from jaxnpu._src.layout.descriptor import Placement
+from jaxnpu._src.layout.dtypes import DTypeLike, parse_dtype
+from jaxnpu._src.layout.namespaces import to_torch
+from jaxnpu._src.layout.rules import place_bitcast, place_transferred
+from jaxnpu._src.layout.strides import preserved_strides
+
+
+class NpuTensor(ViewMethods, Operators):
+    """What an Ascend NPU would hold: a buffer, the descriptor of its layout, and a strided view.
+
+    It is immutable, and a pytree whose one leaf is `data`. Indexing with integers and slices gives
+    views; arrays and traced indices gather into a new tensor. Arithmetic, comparisons and `@` give a
+    row-major tensor whose format follows its rank.
+
+    >>> npu.tensor([[1, 2, 3], [4, 5, 6]], "NZ", dtype="int16").T
+    NpuTensor(shape=(3, 2), dtype=int16, format=FRACTAL_NZ, storage_sizes=(1, 1, 16, 16), strides=(1, 3),
+    offset=0, base_sizes=(2, 3),
+    [[1, 4],
+     [2, 5],
+     [3, 6]])
+    """
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> "NpuTensor":
+        view, selection = resolve(self._placement.view, index)
+        part = self._viewed(view)
+        return part if selection is None else self._of(selection.gather(part.to_array()))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TypeError("a tensor is immutable: use t = t.at[index].set(value)")
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["NpuTensor"]:
+        return (self.select(0, row) for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
+
+    @property
+    def at(self) -> "_At":
+        """Writes: `t.at[index].set(v)` and `.add(v)` give this view of a storage that holds the write.
+
+        >>> npu.zeros((2, 2), format="NZ").at[0].set(1).at[:, 1].add(2).tolist()
+        [[1.0, 3.0], [0.0, 2.0]]
+        """
+        return _At(self)
+
+    def astype(self, dtype: DTypeLike) -> "NpuTensor":
+        """Converts the values. As with torch_npu's `to`, a copy keeps dense strides and drops the tiling.
+
+        >>> t = npu.ones((16, 32), format="NZ").T.astype("float16")
+        >>> t.format.name, t.strides
+        ('ND', (1, 32))
+        """
+        dtype = as_dtype(dtype)
+        if dtype == self.dtype:
+            return self
+        return self._holding(as_array(self, "t", dtype), place_transferred(self._placement.view))
+
+    def bitcast(self, dtype: DTypeLike) -> "NpuTensor":
+        """Reads the same bytes as another type, as PyTorch's `view(dtype)`. No byte moves.
+
+        >>> t = npu.zeros((32, 64), "int8", format="NZ").bitcast("int32")
+        >>> t.shape, t.storage_sizes
+        ((32, 16), (2, 2, 16, 8))
+        """
+        dtype = parse_dtype(dtype) if isinstance(self._data, np.ndarray) else as_dtype(dtype)
+        if dtype == self.dtype:
+            return self
+        placement = place_bitcast(self._placement, self.dtype, dtype)
+        return self._new(reread(self._data, dtype, placement.descriptor.storage_sizes), placement)
+
+    def to_torch(self) -> Any:
+        """A copy as a PyTorch tensor on the CPU, with the strides that `.cpu()` gives.
+
+        >>> npu.zeros((16, 32), format="NZ").T.to_torch().stride()
+        (1, 32)
+        """
+        values = to_torch(np.asarray(self))
+        strides = preserved_strides(self._placement.view)
+        return (
+            values
+            if values.stride() == strides
+            else values.new_empty_strided(self.shape, strides).copy_(values)
+        )
+
+    def _written(self, index: Any, update: Update, value: Any) -> "NpuTensor":
+        data = as_array(self._data, "t")
+        view, selection = resolve(self._placement.view, index)
+        part = Placement(self._placement.descriptor, view)
+        if selection is not None:
+            values = selection.update(storage.read(data, part), update, value)
+        else:
+            values = as_values(value, "value", view.shape, self.dtype)
+            if update == "add":
+                values = storage.read(data, part) + values
+        return self._new(storage.write(data, part, values), self._placement, self._static)
+
+
+@dataclass(frozen=True)
+class _At:
+    tensor: NpuTensor
+    index: Any = ...
+
+    def __getitem__(self, index: Any) -> "_At":
+        return _At(self.tensor, index)
+
+    def get(self) -> NpuTensor:
+        return self.tensor[self.index]
+
+    def set(self, value: Any) -> NpuTensor:
+        return self.tensor._written(self.index, "set", value)
+
+    def add(self, value: Any) -> NpuTensor:
+        return self.tensor._written(self.index, "add", value)
+
+
+def _flatten_with_keys(t: NpuTensor) -> tuple[list[tuple[Any, Any]], Any]:
+    (data,), static = t._flatten()
+    return [(jax.tree_util.GetAttrKey("data"), data)], static
+
+
+jax.tree_util.register_pytree_with_keys(
+    NpuTensor, _flatten_with_keys, NpuTensor._unflatten, NpuTensor._flatten
+)
+
+
+def as_tensor(x: Any, name: str = "t") -> NpuTensor:
+    """`x` if it is a tensor; otherwise its values in the format of their rank."""
+    return x if isinstance(x, NpuTensor) else NpuTensor._of(as_array(x, name))
