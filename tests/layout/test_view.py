@@ -67,6 +67,7 @@ def test_strides_offsets_and_refusals_are_pytorchs():
         method, arguments = random_call(rng, view.shape)
         try:
             peer = getattr(peer, method)(*arguments)
+            np.empty(peer.shape)  # PyTorch expands a scalar to negative sizes
         except (RuntimeError, IndexError, ValueError):
             refused += 1
             with pytest.raises((ValueError, IndexError)):

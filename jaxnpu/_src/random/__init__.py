@@ -1,0 +1,1 @@
+"""Random numbers: the slice plan, the two ciphers and their distributions."""

@@ -1,0 +1,62 @@
+"""What the draws of both ciphers share: checks of their parameters, and the sharding of their result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxnpu._src.core.arrays import as_array, is_concrete, is_python_value
+from jaxnpu._src.core.tensor import NpuTensor
+from jaxnpu._src.layout.descriptor import place_new
+from jaxnpu._src.layout.formats import FormatLike
+from jaxnpu._src.layout.namespaces import to_numpy
+
+Sharding = NamedSharding | PartitionSpec | None
+
+
+def require(holds: Callable[..., Any], rule: str, *values: Any) -> None:
+    """Refuses parameters that break a rule. Traced ones cannot be checked."""
+    if is_concrete(values) and not np.all(holds(*(to_numpy(value).astype(np.float64) for value in values))):
+        raise ValueError(f"{rule}, got {' and '.join(str(to_numpy(value)) for value in values)}")
+
+
+def require_probability(p: Any) -> None:
+    require(lambda p: (p >= 0) & (p <= 1), "p must lie in [0, 1]", p)
+
+
+def require_ordered(minval: Any, maxval: Any) -> None:
+    require(lambda a, b: np.isfinite(a) & np.isfinite(b), "minval and maxval must be finite", minval, maxval)
+    require(np.less_equal, "minval must not exceed maxval", minval, maxval)
+
+
+def as_parameter(value: Any, name: str, dtype: Any = None) -> jax.Array:
+    """A parameter as an array. Only Python numbers are converted to `dtype` from 64 bits."""
+    return as_array(value, name, dtype if is_python_value(value) else None)
+
+
+def named_sharding(sharding: Sharding) -> NamedSharding | None:
+    if isinstance(sharding, PartitionSpec):
+        if (mesh := jax.sharding.get_abstract_mesh()).empty:
+            raise ValueError(
+                "out_sharding is a PartitionSpec, which needs jax.set_mesh; or pass a NamedSharding"
+            )
+        return NamedSharding(mesh, sharding)
+    if not isinstance(sharding, NamedSharding | None):
+        raise TypeError(f"out_sharding must be a NamedSharding or a PartitionSpec, got {sharding!r}")
+    return sharding
+
+
+def shard_by_shard(draw: Callable[[], jax.Array], sharding: NamedSharding | None) -> jax.Array:
+    """Inside jit: asks for the result so sharded. XLA then numbers, and draws, each shard where it lies."""
+    if sharding is None:
+        return draw()
+    if not sharding.mesh.explicit_axes:
+        return jax.lax.with_sharding_constraint(draw(), sharding)
+    with jax.sharding.use_abstract_mesh(sharding.mesh.abstract_mesh):
+        return jax.sharding.auto_axes(draw, out_sharding=sharding)()
+
+
+def as_result(values: jax.Array, format: FormatLike | None) -> NpuTensor:
+    return NpuTensor._holding(values, place_new(values.shape, format, values.dtype))
