@@ -1,0 +1,67 @@
+"""The weights of CANN's DynamicRNN operator: one [I + H, 4 H] matrix, input rows first, and one bias."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxnpu._src.core.arrays import as_array
+from jaxnpu._src.rnn.weights import LSTM_GATES, Params, architecture_of, key_of
+
+# Where each order keeps PyTorch's i, f, g and o. j is g. Both permutations are their own inverse.
+_GATE_ORDERS = {"ifjo": (0, 1, 2, 3), "ijfo": (0, 2, 1, 3)}
+
+
+def _reordered(x: jax.Array, gate_order: str) -> jax.Array:
+    if gate_order not in _GATE_ORDERS:
+        raise ValueError(
+            f"gate_order must be 'ifjo' (torch_npu) or 'ijfo' (CANN's default), got {gate_order!r}"
+        )
+    gates = jnp.split(x, LSTM_GATES, axis=-1)
+    return jnp.concatenate([gates[at] for at in _GATE_ORDERS[gate_order]], axis=-1)
+
+
+def to_dynamic_rnn(
+    params: Params, *, gate_order: str, layer: int = 0, reverse: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """The matrix and summed bias of one layer and direction of an LSTM.
+
+    `gate_order` is "ifjo", as torch_npu calls the operator, or "ijfo", the operator's default.
+
+    >>> weight, bias = npu.rnn.to_dynamic_rnn(npu.rnn.init_lstm(jax.random.key(0), 8, 16), gate_order="ifjo")
+    >>> weight.shape, bias.shape
+    ((24, 64), (64,))
+    """
+    architecture = architecture_of(params, LSTM_GATES)
+    if architecture.proj_size:
+        raise ValueError("DynamicRNN has no projection, but params has weight_hr_l0")
+    if (key := key_of("weight_ih", layer, reverse)) not in params:
+        raise ValueError(f"params has no {key}, so there is no such layer or direction")
+    own = {name: as_array(params[key_of(name, layer, reverse)]) for name in architecture.shapes_of(layer)}
+    weight = jnp.concatenate([own["weight_ih"], own["weight_hh"]], axis=1).T
+    bias = own["bias_ih"] + own["bias_hh"] if architecture.bias else jnp.zeros_like(weight[0])
+    return _reordered(weight, gate_order), _reordered(bias, gate_order)
+
+
+def from_dynamic_rnn(weight: Any, bias: Any = None, *, gate_order: str) -> Params:
+    """The parameters of a one-layer LSTM. The bias becomes `bias_ih_l0`, and `bias_hh_l0` is zero.
+
+    >>> params = npu.rnn.from_dynamic_rnn(np.float32([[1, 2, 3, 4], [0, 0, 0, 0]]), gate_order="ijfo")
+    >>> params["weight_ih_l0"].ravel().tolist()
+    [1.0, 3.0, 2.0, 4.0]
+    """
+    weight = as_array(weight, "weight")
+    if (
+        weight.ndim != 2
+        or weight.shape[1] % LSTM_GATES
+        or not 0 < weight.shape[1] // LSTM_GATES < len(weight)
+    ):
+        raise ValueError(f"weight must have shape [I + H, 4 H], got {weight.shape}")
+    matrix, hidden = _reordered(weight, gate_order).T, weight.shape[1] // LSTM_GATES
+    params = {"weight_ih_l0": matrix[:, :-hidden], "weight_hh_l0": matrix[:, -hidden:]}
+    if bias is None:
+        return params
+    bias = as_array(bias, "bias")
+    if bias.shape != weight.shape[1:]:
+        raise ValueError(f"bias must have shape {weight.shape[1:]}, got {bias.shape}")
+    return params | {"bias_ih_l0": _reordered(bias, gate_order), "bias_hh_l0": jnp.zeros_like(bias)}

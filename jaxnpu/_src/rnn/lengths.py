@@ -1,0 +1,57 @@
+"""Sequence lengths and batch sizes: checked where they are known, and marked -1 where they are traced."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxnpu._src.core.arrays import as_array, is_concrete
+from jaxnpu._src.layout.dtypes import is_integer
+from jaxnpu._src.layout.namespaces import Array, to_numpy
+
+
+def as_counts(counts: Any, name: str) -> Array:
+    """A vector of integers: a NumPy array if its values are known. 64-bit ones need no x64 mode."""
+    counts = to_numpy(counts) if is_concrete(counts) else as_array(counts, name)
+    if counts.ndim != 1:
+        raise ValueError(f"{name} must have one axis, got shape {counts.shape}")
+    if counts.size == 0:
+        raise ValueError(f"{name} is empty, but a batch needs at least one sequence and one step")
+    if not is_integer(counts.dtype):
+        raise TypeError(f"{name} must be integers, got {counts.dtype}")
+    return counts.astype(np.int64) if isinstance(counts, np.ndarray) else counts
+
+
+def check_lengths(lengths: np.ndarray, steps: int, capacity: int | None) -> None:
+    if lengths.min() < 1 or lengths.max() > steps:
+        raise ValueError(f"lengths must lie from 1 to the {steps} steps of x, got {_brief(lengths)}")
+    if capacity is not None and lengths.sum() > capacity:
+        raise ValueError(f"lengths sum to {lengths.sum()}, which is over capacity={capacity}")
+
+
+def check_batch_sizes(sizes: np.ndarray, batch: int, capacity: int | None) -> None:
+    if (sizes == -1).all():  # the mark of bad traced lengths, which the layers turn into NaN
+        return
+    if (np.diff(sizes) > 0).any() or sizes[-1] < 0 or sizes[0] < 1:
+        raise ValueError(
+            f"batch_sizes must start positive and never rise or go negative, got {_brief(sizes)}"
+        )
+    if sizes[0] != batch:
+        raise ValueError(f"batch_sizes starts at {sizes[0]}, but the batch has {batch} sequences")
+    if capacity is not None and sizes.sum() > capacity:
+        raise ValueError(f"batch_sizes sum to {sizes.sum()}, which is over the capacity of {capacity} rows")
+
+
+def is_sound(sizes: jax.Array, batch: int, capacity: int) -> jax.Array:
+    """What `check_batch_sizes` asks, as a traced value."""
+    return (sizes[0] == batch) & (jnp.diff(sizes) <= 0).all() & (sizes[-1] >= 0) & (sizes.sum() <= capacity)
+
+
+def conjugate(counts: jax.Array, length: int) -> jax.Array:
+    """Entry i is how many counts exceed i. It turns lengths into batch sizes, and those into sorted lengths."""
+    return (counts > jnp.arange(length, dtype=np.int32)[:, None]).sum(axis=1, dtype=np.int32)
+
+
+def _brief(counts: np.ndarray) -> str:
+    return np.array2string(counts, separator=", ", threshold=20)

@@ -1,0 +1,143 @@
+"""Layers and directions stacked on the engine. Data enters lane order once, and stays so between layers."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxnpu._src.random.ciphers import threefry
+from jaxnpu._src.random.words import U64
+from jaxnpu._src.rnn.cells import Cell, State, matmul, round_to
+from jaxnpu._src.rnn.engine import Route, scan_fast, scan_plain
+from jaxnpu._src.rnn.packed import Rows, take_rows
+from jaxnpu._src.rnn.schedule import lane_count, schedule
+from jaxnpu._src.rnn.weights import Architecture, Params, key_of
+
+
+@dataclass(frozen=True)
+class Network:
+    cell: Cell
+    architecture: Architecture
+    fast_gradient: bool
+
+    def wide(self, x: jax.Array) -> jax.Array:
+        """Rounded to the input's type, and held in the type that the device accumulates in."""
+        return round_to(x.astype(jnp.promote_types(self.cell.dtype, np.float32)), self.cell.dtype)
+
+
+Dropout = tuple[jax.Array, jax.Array] | None  # a key's words, and the probability
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def run_dense(
+    net: Network, params: Params, x: jax.Array, state: State, dropout: Dropout
+) -> tuple[jax.Array, State]:
+    """x is [T, B, I], and each part of the state [L D, B, H]."""
+    tokens = jnp.arange(x.shape[0] * x.shape[1], dtype=np.uint32).reshape(x.shape[:2])
+    y, state = _run_lanes(net, params, x, state, Route(), tokens, dropout)
+    return y.astype(x.dtype), tuple(part.astype(x.dtype) for part in state)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def run_packed(
+    net: Network,
+    rows: Rows,
+    params: Params,
+    data: jax.Array,
+    sizes: jax.Array,
+    order: jax.Array,
+    state: State,
+    dropout: Dropout,
+) -> tuple[jax.Array, State]:
+    """The state is in the caller's order, and `order` names the sequence of each rank."""
+    poison = jnp.where(rows.is_sound(sizes), 1, np.nan)
+    slots, slot_of_row, is_token = schedule(rows, sizes)
+    row_of_slot, lanes = rows.row(sizes, slots.step, slots.rank), lane_count(rows)
+    move = _move if net.fast_gradient else _move.fun
+    x = move(data, row_of_slot.ravel(), slots.real.ravel(), slot_of_row, is_token).reshape(
+        rows.steps, lanes, -1
+    )
+    table = tuple(part[:, order] for part in state)
+    if lanes == rows.batch:
+        route = Route(active=slots.real)
+    else:
+        route = Route(rows=jnp.where(slots.real, slots.rank, rows.batch + jnp.arange(lanes)))
+        table = tuple(jnp.pad(part, ((0, 0), (0, lanes), (0, 0))) for part in table)
+    tokens = (slots.step * rows.batch + order[slots.rank]).astype(np.uint32)
+    y, table = _run_lanes(net, params, x, table, route, tokens, dropout)
+    y = move(
+        y.reshape(rows.steps * lanes, -1), slot_of_row, is_token, row_of_slot.ravel(), slots.real.ravel()
+    )
+    ranks = jnp.argsort(order)
+    return (y * poison).astype(data.dtype), tuple(
+        (part[:, ranks] * poison).astype(data.dtype) for part in table
+    )
+
+
+@jax.custom_vjp
+def _move(x: jax.Array, source: jax.Array, real: jax.Array, target: jax.Array, kept: jax.Array) -> jax.Array:
+    """Gathers rows. `target` and `kept` describe the way back, so that the gradient is a gather too."""
+    return take_rows(x, source, real)
+
+
+_move.defvjp(
+    lambda x, source, real, *back: (take_rows(x, source, real), back),
+    lambda back, cotangent: (take_rows(cotangent, *back), None, None, None, None),
+)
+
+
+def _run_lanes(
+    net: Network,
+    params: Params,
+    x: jax.Array,
+    tables: State,
+    route: Route,
+    tokens: jax.Array,
+    dropout: Dropout,
+) -> tuple[jax.Array, State]:
+    cell, architecture = net.cell, net.architecture
+    scan = scan_fast if net.fast_gradient else scan_plain
+    params, x, tables = _varying_alike(jax.tree.map(net.wide, (params, x, tables)), route)
+    finals: list[State] = []
+    for layer in range(architecture.layers):
+        if layer and dropout:
+            x = round_to(_dropped(x, tokens, layer - 1, *dropout), cell.dtype)
+        outputs = []
+        for reverse in (False, True)[: architecture.directions]:
+            with jax.named_scope(key_of(f"npu.rnn.{cell.name}", layer, reverse)):
+                own = {name: params[key_of(name, layer, reverse)] for name in architecture.shapes_of(layer)}
+                bias, weights = cell.biases(own)
+                inputs = matmul(x.reshape(-1, x.shape[-1]), own["weight_ih"].T).reshape(*x.shape[:2], -1)
+                inputs = inputs if bias is None else inputs + bias
+                table = tuple(part[len(finals)] for part in tables)
+                y, final = scan(cell, reverse, inputs, own["weight_hh"], weights, table, route)
+            outputs.append(y)
+            finals.append(final)
+        x = jnp.concatenate(outputs, axis=-1)
+    return x, tuple(jnp.stack(parts) for parts in zip(*finals, strict=True))
+
+
+def _varying_alike(values: Any, route: Route) -> Any:
+    """Inside shard_map, makes every value vary over the mesh axes that any does, as a scan's carry must."""
+
+    def axes_of(x: jax.Array) -> frozenset[Any]:
+        return jax.typeof(x).manual_axis_type.varying
+
+    axes = frozenset().union(*map(axes_of, jax.tree.leaves((values, route))))
+    if not axes:
+        return values
+    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(axes - axes_of(x)), to="varying"), values)
+
+
+def _dropped(x: jax.Array, tokens: jax.Array, layer: int, key: jax.Array, p: jax.Array) -> jax.Array:
+    """Keeps where `bernoulli(fold_in(key, layer), 1 - p, [T, B, F])` does, whatever the layout and lanes."""
+    k0, k1 = threefry(key[0], key[1], np.uint32(0), np.uint32(layer))
+    features = U64.widened(jnp.arange(x.shape[-1], dtype=np.uint32))
+    first, second = threefry(
+        k0, k1, *U64.widened(tokens[..., None]).times(U64.of(x.shape[-1])).plus(features)
+    )
+    unit = ((first ^ second) >> 9).astype(np.float32) * np.float32(2**-23)
+    return jnp.where(unit < 1 - p, x / jnp.where(p < 1, 1 - p, 1), 0)
