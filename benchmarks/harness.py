@@ -3,6 +3,7 @@
 import os
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
@@ -25,6 +26,17 @@ def medians(work: Mapping[str, Callable[[], object]], rounds: int = 9) -> dict[s
             run()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def keep_freed_memory() -> None:
+    """Restarts this script with glibc keeping what is freed, unless `--default-allocator` was passed.
+
+    Otherwise page faults take most of the time of a large output, and whether they occur depends on
+    what the process allocated before.
+    """
+    settings = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33), "MALLOC_ARENA_MAX": "1"}
+    if "--default-allocator" not in sys.argv and not settings.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | settings)
 
 
 def against(value: float, target: float, *, at_most: bool = False) -> str:

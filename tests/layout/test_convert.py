@@ -88,9 +88,20 @@ def test_torch_keeps_its_bits(name):
 
 
 @pytest.mark.parametrize("shape", [(1030, 1027), (1024, 1030), (2, 1031, 1024), (5, 220001), (220001, 5)])
-def test_large_ragged_matrices(shape):
-    x = random_bits(shape, "int8")
-    assert_same_bits(npu.to_physical(jnp.asarray(x), "NZ"), nz_by_formula(x, 32))
+@pytest.mark.parametrize("name", ["int8", "bfloat16"])
+def test_large_ragged_matrices(shape, name):
+    x = jnp.asarray(random_bits(shape, "int8"), name)
+    expected = nz_by_formula(np.asarray(x), 32)
+    assert_same_bits(npu.to_physical(x, "NZ", c0=32), expected)
+    assert_same_bits(npu.to_logical(jnp.asarray(expected), "NZ", shape), x)
+
+
+def test_large_ragged_matrices_under_transformations():
+    x = jnp.asarray(random_bits((2, 1030, 1027), "int8"), jnp.bfloat16)
+    tiles, pull_back = jax.vjp(jax.vmap(lambda x: npu.to_physical(x, "NZ")), x)
+    assert_same_bits(pull_back(tiles)[0], x)
+    pull_back = jax.vjp(jax.vmap(lambda tiles: npu.to_logical(tiles, "NZ", x.shape[1:])), tiles)[1]
+    assert_same_bits(pull_back(x)[0], nz_by_formula(np.asarray(x), 16))
 
 
 @given(st.tuples(*[st.integers(1, 20)] * 3), st.integers(1, 3), st.sampled_from([8, 16, 32]))

@@ -107,7 +107,12 @@ def test_a_box_holds_the_views_elements():
         if view.size and view.span < 400 and (found := find_box(view, base)):
             box, starts = found
             grid = np.arange(432).reshape(box.grid)
-            cut = grid[tuple(slice(start, start + n) for start, n in zip(starts, box.sizes, strict=True))]
-            assert cut.ravel().tolist() == sorted(set(places(view)))
+            cut = grid[
+                tuple(
+                    slice(at, at + n, step) for at, n, step in zip(starts, box.extent, box.steps, strict=True)
+                )
+            ]
+            cut = cut.reshape([box.varying[axis] for axis in box.order]).transpose(np.argsort(box.order))
+            assert np.broadcast_to(cut, view.shape).ravel().tolist() == places(view)
             boxes += 1
     assert boxes > 500

@@ -13,7 +13,7 @@ from jaxnpu._src.layout.box import Box, find_box
 from jaxnpu._src.layout.descriptor import Descriptor, Placement
 from jaxnpu._src.layout.dtypes import uninitialised
 from jaxnpu._src.layout.executor import run
-from jaxnpu._src.layout.namespaces import Array
+from jaxnpu._src.layout.namespaces import Array, apply
 from jaxnpu._src.layout.shapes import Shape, inverse_order
 from jaxnpu._src.layout.strides import overlaps_itself
 from jaxnpu._src.layout.view import View
@@ -26,6 +26,11 @@ def tile(base: Array, descriptor: Descriptor) -> Array:
 
 def untile(data: Array, descriptor: Descriptor) -> Array:
     return run(descriptor.recipe().inverse(), data)
+
+
+def _base(data: jax.Array, descriptor: Descriptor) -> jax.Array:
+    """`untile` as plain steps, which XLA fuses with a read so that it untiles only what is read."""
+    return apply(descriptor.recipe().inverse(), data)
 
 
 def read(data: Array, placement: Placement) -> Array:
@@ -91,10 +96,11 @@ def store(values: Array, placement: Placement) -> Array:
 def _corner(starts: Any, box: Box) -> list[Any]:
     """The box's start, with a constant on the axes that it spans, which XLA then need not test."""
     zero = np.zeros((), starts.dtype)
-    return [zero if size == box.grid[axis] else starts[axis] for axis, size in enumerate(box.sizes)]
+    return [zero if size == box.grid[axis] else starts[axis] for axis, size in enumerate(box.extent)]
 
 
 def _box_as_view(cut: jax.Array, box: Box, shape: Shape) -> jax.Array:
+    cut = lax.slice(cut, [0] * cut.ndim, cut.shape, box.steps) if box.extent != box.sizes else cut
     ordered = cut.reshape([box.varying[axis] for axis in box.order])
     return jnp.broadcast_to(ordered.transpose(inverse_order(box.order)), shape)
 
@@ -104,9 +110,9 @@ def _box_as_view(cut: jax.Array, box: Box, shape: Shape) -> jax.Array:
 def _read_box(
     data: jax.Array, starts: jax.Array, descriptor: Descriptor, box: Box, shape: Shape
 ) -> jax.Array:
-    cut = untile(data, descriptor).reshape(box.grid)
-    if box.sizes != box.grid:
-        cut = lax.dynamic_slice(cut, _corner(starts, box), box.sizes, allow_negative_indices=False)
+    cut = _base(data, descriptor).reshape(box.grid)
+    if box.extent != box.grid:
+        cut = lax.dynamic_slice(cut, _corner(starts, box), box.extent, allow_negative_indices=False)
     return _box_as_view(cut, box, shape)
 
 
@@ -116,8 +122,8 @@ def _read_long_box(
     data: jax.Array, starts: Shape, descriptor: Descriptor, box: Box, shape: Shape
 ) -> jax.Array:
     """For an axis past 2^31, where only a static slice is safe without 64-bit indices."""
-    limits = [start + size for start, size in zip(starts, box.sizes, strict=True)]
-    return _box_as_view(lax.slice(untile(data, descriptor).reshape(box.grid), starts, limits), box, shape)
+    limits = [start + size for start, size in zip(starts, box.extent, strict=True)]
+    return _box_as_view(lax.slice(_base(data, descriptor).reshape(box.grid), starts, limits), box, shape)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
@@ -127,9 +133,25 @@ def _write_box(
 ) -> jax.Array:
     grid = jnp.broadcast_to(values, box.varying).transpose(box.order).reshape(box.sizes)
     if box.sizes != box.grid:
-        old = untile(data, descriptor).reshape(box.grid)
-        grid = lax.dynamic_update_slice(old, grid, _corner(starts, box), allow_negative_indices=False)
+        old, corner = untile(data, descriptor).reshape(box.grid), _corner(starts, box)
+        if box.extent != box.sizes:
+            grid = _interleaved(
+                grid, lax.dynamic_slice(old, corner, box.extent, allow_negative_indices=False), box
+            )
+        grid = lax.dynamic_update_slice(old, grid, corner, allow_negative_indices=False)
     return tile(grid.reshape(descriptor.base_sizes), descriptor)
+
+
+def _interleaved(new: jax.Array, old: jax.Array, box: Box) -> jax.Array:
+    """The box's extent, with `new` on its steps and `old` between them."""
+    on_step = jnp.bool_(True)
+    for axis, step in enumerate(box.steps):
+        if step > 1:
+            new = lax.slice_in_dim(jnp.repeat(new, step, axis), 0, box.extent[axis], axis=axis)
+            on_step &= (
+                lax.broadcasted_iota(index_dtype(box.extent[axis], "this write"), old.shape, axis) % step == 0
+            )
+    return jnp.where(on_step, new, old)
 
 
 def _positions(offset: jax.Array, view: View) -> jax.Array:
@@ -143,7 +165,7 @@ def _positions(offset: jax.Array, view: View) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=(2, 3))
 @jax.named_scope("npu.read")
 def _gather(data: jax.Array, offset: jax.Array, descriptor: Descriptor, view: View) -> jax.Array:
-    places = untile(data, descriptor).reshape(-1).at[_positions(offset, view)]
+    places = _base(data, descriptor).reshape(-1).at[_positions(offset, view)]
     return places.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

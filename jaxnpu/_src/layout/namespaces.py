@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxnpu._src.layout.dtypes import FOUR_BIT, parse_dtype
 from jaxnpu._src.layout.extras import require
+from jaxnpu._src.layout.recipe import Recipe
 from jaxnpu._src.layout.shapes import Shape
 
 Array = Any
@@ -84,6 +85,15 @@ def permute(x: Array, order: Shape) -> Array:
         blocks = x.view(f"V{x.shape[-1] * x.itemsize}")
         return np.ascontiguousarray(blocks.transpose(order)).view(x.dtype)
     return x.transpose(order)
+
+
+_OPERATIONS = {"pad": pad, "crop": crop, "reshape": reshape, "permute": permute}
+
+
+def apply(recipe: Recipe, x: Array) -> Array:
+    for step in recipe.steps:
+        x = _OPERATIONS[step.operation](x, step.argument)
+    return x
 
 
 def fresh(result: Array, source: Array) -> Array:

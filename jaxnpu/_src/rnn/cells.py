@@ -1,5 +1,6 @@
 """The arithmetic of one step, for LSTM and GRU. Gates are in PyTorch's order."""
 
+import abc
 import functools
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,6 +8,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.nn import sigmoid
 
 State = tuple[jax.Array, ...]  # h first
 Weights = dict[str, jax.Array]
@@ -28,13 +30,15 @@ def _rounded(x: jax.Array, dtype: np.dtype) -> jax.Array:
 _rounded.defjvp(lambda dtype, primals, tangents: (_rounded(*primals, dtype), *tangents))
 
 
-def sigmoid(x: jax.Array) -> jax.Array:
-    return jax.nn.sigmoid(x)
+def linear(x: jax.Array, weights: Weights, name: str) -> jax.Array:
+    """In full precision: a GPU would otherwise round float32 operands to TF32."""
+    product = jnp.matmul(x, weights[f"weight_{name}"], precision="highest")
+    return product + weights[f"bias_{name}"] if f"bias_{name}" in weights else product
 
 
 @dataclass(frozen=True)
-class Cell:
-    """A step in two parts. `combine` is linear, and its result is all that a backward pass needs of the products.
+class Cell(abc.ABC):
+    """A step in two parts: the sums that go into the gates, and the state that follows from them.
 
     `dtype` is the type in which the device stores the state between steps.
     """
@@ -43,56 +47,47 @@ class Cell:
     name: ClassVar[str]
     gates: ClassVar[int]
 
-    def biases(self, weights: Weights) -> tuple[jax.Array | None, Weights]:
-        """The bias of the input product, and the weights that `advance` needs."""
-        raise NotImplementedError
+    def prepare(self, weights: Weights) -> Weights:
+        """The parameters of one layer and direction, as the steps take them."""
+        return {name: value.T for name, value in weights.items()}
 
-    def combine(self, from_input: jax.Array, from_state: jax.Array) -> jax.Array:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def sums(self, x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array: ...
 
-    def advance(self, sums: jax.Array, state: State, weights: Weights) -> State:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def advance(self, sums: jax.Array, state: State, projection: Weights) -> State: ...
 
 
 class Lstm(Cell):
     name, gates = "lstm", 4
 
-    def biases(self, weights: Weights) -> tuple[jax.Array | None, Weights]:
-        bias = round_to(weights["bias_ih"] + weights["bias_hh"], self.dtype) if "bias_ih" in weights else None
-        return bias, {name: weights[name] for name in weights.keys() & {"weight_hr"}}
+    def prepare(self, weights: Weights) -> Weights:
+        """The device takes one bias: the sum, in the input's type."""
+        weights = super().prepare(weights)
+        if "bias_hh" in weights:
+            weights["bias_ih"] = round_to(weights["bias_ih"] + weights.pop("bias_hh"), self.dtype)
+        return weights
 
-    def combine(self, from_input: jax.Array, from_state: jax.Array) -> jax.Array:
-        return from_input + from_state
+    def sums(self, x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array:
+        return linear(x, weights, "ih") + linear(h, weights, "hh")
 
-    def advance(self, sums: jax.Array, state: State, weights: Weights) -> State:
+    def advance(self, sums: jax.Array, state: State, projection: Weights) -> State:
         i, f, g, o = jnp.split(sums, 4, axis=-1)
         c = sigmoid(f) * state[1] + sigmoid(i) * jnp.tanh(g)
         h = sigmoid(o) * jnp.tanh(c)
-        if "weight_hr" in weights:
-            h = matmul(h, weights["weight_hr"].T)
-        return round_to(h, self.dtype), round_to(c, self.dtype)
+        return round_to(linear(h, projection, "hr") if projection else h, self.dtype), round_to(c, self.dtype)
 
 
 class Gru(Cell):
     name, gates = "gru", 3
 
-    def biases(self, weights: Weights) -> tuple[jax.Array | None, Weights]:
-        return weights.get("bias_ih"), {name: weights[name] for name in weights.keys() & {"bias_hh"}}
-
-    def combine(self, from_input: jax.Array, from_state: jax.Array) -> jax.Array:
+    def sums(self, x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array:
         """The candidate's two products stay apart, since the reset gate scales only one."""
-        both = 2 * from_input.shape[-1] // 3
-        shared = from_input[..., :both] + from_state[..., :both]
-        return jnp.concatenate([shared, from_input[..., both:], from_state[..., both:]], axis=-1)
+        rz_input, n_input = jnp.split(linear(x, weights, "ih"), [2 * h.shape[-1]], axis=-1)
+        rz_state, n_state = jnp.split(linear(h, weights, "hh"), [2 * h.shape[-1]], axis=-1)
+        return jnp.concatenate([rz_input + rz_state, n_input, n_state], axis=-1)
 
-    def advance(self, sums: jax.Array, state: State, weights: Weights) -> State:
+    def advance(self, sums: jax.Array, state: State, projection: Weights) -> State:
         r, z, n_input, n_state = jnp.split(sums, 4, axis=-1)
-        if "bias_hh" in weights:
-            r, z, n_state = map(jnp.add, (r, z, n_state), jnp.split(weights["bias_hh"], 3))
         n = jnp.tanh(n_input + sigmoid(r) * n_state)
         return (round_to(n + sigmoid(z) * (state[0] - n), self.dtype),)
-
-
-def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    """In full precision: GPUs would otherwise round float32 operands to TF32."""
-    return jnp.matmul(a, b, precision="highest")

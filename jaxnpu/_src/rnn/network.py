@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxnpu._src.random.ciphers import threefry
 from jaxnpu._src.random.words import U64
-from jaxnpu._src.rnn.cells import Cell, State, matmul, round_to
+from jaxnpu._src.rnn.cells import Cell, State, round_to
 from jaxnpu._src.rnn.engine import Route, scan_fast, scan_plain
 from jaxnpu._src.rnn.packed import Rows, take_rows
 from jaxnpu._src.rnn.schedule import lane_count, schedule
@@ -109,11 +109,8 @@ def _run_lanes(
         for reverse in (False, True)[: architecture.directions]:
             with jax.named_scope(key_of(f"npu.rnn.{cell.name}", layer, reverse)):
                 own = {name: params[key_of(name, layer, reverse)] for name in architecture.shapes_of(layer)}
-                bias, weights = cell.biases(own)
-                inputs = matmul(x.reshape(-1, x.shape[-1]), own["weight_ih"].T).reshape(*x.shape[:2], -1)
-                inputs = inputs if bias is None else inputs + bias
                 table = tuple(part[len(finals)] for part in tables)
-                y, final = scan(cell, reverse, inputs, own["weight_hh"], weights, table, route)
+                y, final = scan(cell, reverse, x, cell.prepare(own), table, route)
             outputs.append(y)
             finals.append(final)
         x = jnp.concatenate(outputs, axis=-1)
