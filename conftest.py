@@ -23,5 +23,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _doctest_names(doctest_namespace):
-    doctest_namespace.update(jax=jax, jnp=jnp, np=np, npu=npu)
+def _doctest_names(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update(
+            jax=jax, jnp=jnp, np=np, npu=npu, tmp_path=request.getfixturevalue("tmp_path")
+        )

@@ -10,7 +10,7 @@ from jaxnpu._src.layout.descriptor import Placement, check_known, corrected, pla
 from jaxnpu._src.layout.dtypes import DTypeLike, bit_width, parse_dtype
 from jaxnpu._src.layout.executor import run
 from jaxnpu._src.layout.formats import BASE_FORMATS, NZ_FAMILY, Format, FormatLike, parse_format
-from jaxnpu._src.layout.namespaces import Array, own_array
+from jaxnpu._src.layout.namespaces import Array, is_tensor, own_array
 from jaxnpu._src.layout.recipe import Recipe
 from jaxnpu._src.layout.shapes import Shape, ShapeLike, as_int, as_shape
 from jaxnpu._src.layout.table import choose_c0, recipe_for, row_of
@@ -158,7 +158,7 @@ def to_logical(
     array([[ 0,  1,  2],
            [16, 17, 18]], dtype=int16)
     """
-    if hasattr(buffer, "storage_sizes"):
+    if is_tensor(buffer):
         raise TypeError("buffer must be a plain array, got a tensor; pass its .data, or call .to_array()")
     buffer, shape = own_array(buffer), as_shape(shape)
     dtype, sizes = parse_dtype(buffer.dtype), tuple(buffer.shape)

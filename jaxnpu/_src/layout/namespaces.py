@@ -24,6 +24,11 @@ def is_jax(x: object) -> bool:
     return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
 
 
+def is_tensor(x: object) -> bool:
+    """Whether `x` is an `NpuTensor`, for code that must run without JAX."""
+    return hasattr(type(x), "_placement")
+
+
 def is_traced(x: object) -> bool:
     return "jax" in sys.modules and isinstance(x, sys.modules["jax"].core.Tracer)
 
@@ -32,7 +37,7 @@ def own_array(x: Any) -> Array:
     """An array as it is; a tensor's logical values; anything else as a NumPy array."""
     if is_torch(x) or is_jax(x):
         return x
-    return x._values() if hasattr(x, "_values") and hasattr(x, "storage_sizes") else np.asarray(x)
+    return x._values() if is_tensor(x) else np.asarray(x)
 
 
 def to_numpy(x: Any) -> np.ndarray:

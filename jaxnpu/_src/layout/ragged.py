@@ -27,7 +27,7 @@ def shortcut(recipe: Recipe, x: Array) -> Callable[[Recipe, Array], Array] | Non
         return None
     if _tiles_large_matrices(recipe):
         return _pad_then_tile if x.dtype.itemsize == 1 else _tile_in_bands
-    return _untile_then_crop if x.dtype.itemsize <= 2 and _tiles_large_matrices(recipe.inverse()) else None
+    return _untile_then_crop if _tiles_large_matrices(recipe.inverse()) else None
 
 
 def _tiles_large_matrices(recipe: Recipe) -> bool:

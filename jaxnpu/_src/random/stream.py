@@ -99,7 +99,8 @@ class Grid:
 
     def _block_of(self, number: U64) -> Any:
         """A binary search for the last block that starts at or before each number."""
-        count, block = len(self.thread_counts), 0
+        count = len(self.thread_counts)
+        block: Any = 0
         for bit in reversed(range((count - 1).bit_length())):
             probe = jnp.minimum(block + (1 << bit), count - 1)
             block = jnp.where(number.below(U64(self.starts.hi[probe], self.starts.lo[probe])), block, probe)

@@ -27,7 +27,7 @@ def _rounded(x: jax.Array, dtype: np.dtype) -> jax.Array:
     return jax.lax.reduce_precision(x, 8, 7) if dtype == jnp.bfloat16 else x.astype(dtype).astype(x.dtype)
 
 
-_rounded.defjvp(lambda dtype, primals, tangents: (_rounded(*primals, dtype), *tangents))
+_rounded.defjvp(lambda dtype, primals, tangents: (_rounded(primals[0], dtype), tangents[0]))
 
 
 def linear(x: jax.Array, weights: Weights, name: str) -> jax.Array:

@@ -70,7 +70,7 @@ def scan_plain(cell: Cell, reverse: bool, *arguments: Any) -> tuple[jax.Array, S
 def _scan_ahead(
     step: Callable[[Any, Any], tuple[Any, Any]], start: Any, xs: Any, reverse: bool
 ) -> tuple[Any, Any]:
-    """`lax.scan`, with each slice fetched a step early. XLA does not vectorise code that it fuses with a slice."""
+    """`lax.scan`, with each slice fetched a step early. XLA does not vectorise code fused with a slice."""
     steps = len(jax.tree.leaves(xs)[0])
 
     def fetch(at: Any) -> Any:

@@ -49,7 +49,7 @@ def is_sound(sizes: jax.Array, batch: int, capacity: int) -> jax.Array:
 
 
 def conjugate(counts: jax.Array, length: int) -> jax.Array:
-    """Entry i is how many counts exceed i. It turns lengths into batch sizes, and those into sorted lengths."""
+    """Entry i is how many counts exceed i. That turns lengths into batch sizes, and those back again."""
     return (counts > jnp.arange(length, dtype=np.int32)[:, None]).sum(axis=1, dtype=np.int32)
 
 

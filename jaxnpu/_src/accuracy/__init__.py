@@ -1,0 +1,1 @@
+"""Comparison of two tensors, and the diagnosis of a mismatch. Needs no JAX."""

@@ -1,0 +1,60 @@
+"""The result of a comparison."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """What `compare` found. It is true if the comparison passed. The figures are None if the shapes differ.
+
+    Attributes:
+      passed: whether the criterion is met.
+      criterion: its name.
+      shape: the expected side's.
+      diagnosis: a cause that makes the data agree, or where the mismatches gather, or None.
+      mismatches: how many elements are past the criterion's limit for one element.
+      nonfinite_mismatches: how many of those have a NaN or an infinity that the other side lacks.
+      max_abs_error, max_rel_error, mean_rel_error, cosine: over the pairs of finite values.
+      worst_index: the mismatch with the largest absolute error.
+      mismatch_mask: true at each mismatch.
+      c0: the tile width that the diagnosis and `plot.errors` use.
+    """
+
+    passed: bool
+    criterion: str
+    shape: tuple[int, ...]
+    diagnosis: str | None = None
+    mismatches: int | None = None
+    nonfinite_mismatches: int | None = None
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    mean_rel_error: float | None = None
+    cosine: float | None = None
+    worst_index: tuple[int, ...] | None = None
+    mismatch_mask: np.ndarray | None = field(default=None, repr=False)
+    c0: int = field(default=16, repr=False)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        lines = [f"{'PASSED' if self.passed else 'FAILED'} by the criterion {self.criterion}"]
+        if self.mismatches is not None:
+            lines.append(f"mismatches: {self.mismatches} of {math.prod(self.shape)}")
+            lines[-1] += f", the worst at {self.worst_index}" if self.mismatches else ""
+            lines[-1] += (
+                f"; {self.nonfinite_mismatches} with NaN or infinity" if self.nonfinite_mismatches else ""
+            )
+            cosine = "undefined" if self.cosine is None else f"{self.cosine:.6f}"
+            lines.append(
+                f"errors: max absolute {self.max_abs_error:.3g}, max relative {self.max_rel_error:.3g}, "
+                f"mean relative {self.mean_rel_error:.3g}; cosine {cosine}"
+            )
+        if not self.passed:
+            lines.append(
+                f"diagnosis: {self.diagnosis or 'no tried cause fits, and the mismatches do not gather'}"
+            )
+        return "\n".join(lines)

@@ -1,0 +1,81 @@
+"""`compare`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from jaxnpu._src.accuracy.compare import compare_buffers
+from jaxnpu._src.accuracy.criteria import CRITERIA, parse_criterion
+from jaxnpu._src.accuracy.report import Report
+from jaxnpu._src.cli import options
+from jaxnpu._src.cli.output import print_json, printable, save_figure
+from jaxnpu._src.io.entry import Entry
+from jaxnpu._src.io.pairs import open_pairs
+from jaxnpu._src.layout.formats import parse_format
+from jaxnpu._src.plot.errors import errors
+
+DIFFERENT = 1
+
+
+def compare(
+    actual: Annotated[Path, Argument(help="The file to judge.")],
+    expected: Annotated[Path, Argument(help="The golden file.")],
+    shape: options.ShapeOption = None,
+    dtype: options.DTypeOption = None,
+    format: options.FormatOption = None,
+    actual_format: Annotated[str | None, Option(help="The format that ACTUAL is in.")] = None,
+    expected_format: Annotated[str | None, Option(help="The format that EXPECTED is in.")] = None,
+    criterion: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(CRITERIA)}.")] = "cann",
+    c0: options.C0Option = None,
+    axes: options.AxesOption = None,
+    groups: options.GroupsOption = 1,
+    only: options.OnlyOption = None,
+    plot: options.PlotOption = None,
+    json: options.JsonOption = False,
+) -> None:
+    """Compare two tensors or checkpoints, and say why they differ.
+
+    --shape, --dtype and --format describe each headerless side, or ACTUAL if both have headers.
+    A side that is not told its shape and type takes them from the other.
+    """
+    criterion = parse_criterion(criterion)
+    told = options.parse_hints(shape, dtype, format, c0, groups, axes)
+    first, second = (
+        None if name is None else parse_format(name) for name in (actual_format, expected_format)
+    )
+    pairs = open_pairs((actual, expected), told, (first, second), options.selecting(only))
+    reports, shown = {}, None
+    for name, pair in pairs.entries.items():
+        report = _report(*pair, criterion)
+        if pairs.misfit and (report.mismatches is not None or "read as" not in str(report.diagnosis)):
+            raise pairs.misfit
+        if shown is None or (shown.passed and not report.passed):
+            shown = report
+        reports[name] = report if report is shown else dataclasses.replace(report, mismatch_mask=None)
+    if plot and shown is not None:
+        save_figure(errors(shown), plot)
+    passed = all(reports.values())
+    if json:
+        tensors = {name: _fields(report) for name, report in reports.items()}
+        print_json(tensors.get(None) or {"passed": passed, "tensors": tensors})
+    else:
+        for name, report in reports.items():
+            print(report if name is None else f"{printable(name)}: " + str(report).replace("\n", "\n  "))
+    raise typer.Exit(0 if passed else DIFFERENT)
+
+
+def _fields(report: Report) -> dict[str, Any]:
+    return {field.name: getattr(report, field.name) for field in dataclasses.fields(report) if field.repr}
+
+
+def _report(actual: Entry | None, expected: Entry | None, criterion: str) -> Report:
+    if actual is None or expected is None:
+        return Report(
+            False, criterion, (), f"only the {'actual' if actual else 'expected'} side has this tensor"
+        )
+    return compare_buffers(
+        (actual.fetch(), actual.arrangement), (expected.fetch(), expected.arrangement), criterion
+    )

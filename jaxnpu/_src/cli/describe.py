@@ -1,0 +1,109 @@
+"""`explain` and `inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from jaxnpu._src.cli import options
+from jaxnpu._src.cli.output import print_fields, print_json, printable, save_figure
+from jaxnpu._src.io.files import open_file
+from jaxnpu._src.io.summary import data_facts, layout_facts
+from jaxnpu._src.layout.arrangement import Arrangement
+from jaxnpu._src.layout.convert import Layout
+from jaxnpu._src.layout.dtypes import bit_width, parse_dtype
+from jaxnpu._src.layout.formats import NZ_FAMILY
+from jaxnpu._src.layout.spelling import parse_numbers, parse_shape
+from jaxnpu._src.plot.layout import draw_arrangement
+
+IndexOption = Annotated[str | None, Option("--index", help="Show where this element lands, such as 3,16.")]
+
+
+def explain(
+    shape: Annotated[str, Argument(help="The logical shape, such as 4000x4001.")],
+    dtype: Annotated[str, Argument(help="The element type, such as float16.")],
+    format: Annotated[str, Argument(help="The format, such as NZ.")],
+    index: IndexOption = None,
+    c0: options.C0Option = None,
+    axes: options.AxesOption = None,
+    groups: options.GroupsOption = 1,
+    plot: options.PlotOption = None,
+    json: options.JsonOption = False,
+) -> None:
+    """Show how a format stores a shape: sizes, bytes, padding and places."""
+    element = parse_dtype(dtype)
+    arrangement = Arrangement.of_layout(Layout.parse(format, c0, groups, axes), parse_shape(shape), element)
+    facts = layout_facts(arrangement, element) | _place(arrangement, index, bit_width(element))
+    if plot:
+        save_figure(draw_arrangement(arrangement), plot)
+    if json:
+        print_json(facts)
+        return
+    print_fields(_readable(facts))
+    if arrangement.format in NZ_FAMILY and not facts["aligned"]:
+        print("Some operators, such as the grouped matmul, need aligned weights: stay ND for them.")
+    if arrangement.layout:
+        print("This is CANN's layout. No torch_npu tensor holds this shape in this way.")
+
+
+def inspect(
+    file: Annotated[
+        Path, Argument(help="A .bin, .npy, .npz, .safetensors or .pt file, or a folder of shards.")
+    ],
+    shape: options.ShapeOption = None,
+    dtype: options.DTypeOption = None,
+    format: options.FormatOption = None,
+    index: IndexOption = None,
+    c0: options.C0Option = None,
+    axes: options.AxesOption = None,
+    groups: options.GroupsOption = 1,
+    only: options.OnlyOption = None,
+    plot: options.PlotOption = None,
+    json: options.JsonOption = False,
+) -> None:
+    """Show a file's tensors: layout, value range, NaNs and padding."""
+    contents = open_file(
+        file, options.parse_hints(shape, dtype, format, c0, groups, axes), options.selecting(only)
+    )
+    if plot:
+        if len(contents.entries) != 1:
+            raise ValueError(f"--plot draws one tensor, not {len(contents.entries)}; choose it with --only")
+        save_figure(draw_arrangement(next(iter(contents.entries.values())).arrangement), plot)
+    facts = {
+        name: layout_facts(e.arrangement, e.dtype)
+        | data_facts(e)
+        | _place(e.arrangement, index, bit_width(e.dtype))
+        for name, e in contents.entries.items()
+    }
+    if json:
+        print_json(facts if contents.is_checkpoint else facts.popitem()[1])
+        return
+    for name, fields in facts.items():
+        print(printable(name))
+        print_fields(_readable(fields), indent="  ")
+    for name, reason in contents.skipped.items():
+        print(printable(f"{name}: not shown, since {reason}"))
+
+
+def _place(arrangement: Arrangement, index: str | None, bits: int) -> dict[str, Any]:
+    if index is None:
+        return {}
+    numbers = parse_numbers(index, "--index")
+    position, within = arrangement.locate(numbers)
+    return {
+        "index": numbers,
+        "storage_index": within,
+        "position": position,
+        "byte_offset": position * bits // 8,
+    }
+
+
+def _readable(facts: dict[str, Any]) -> dict[str, Any]:
+    """Without what goes without saying."""
+    shown = {name: value for name, value in facts.items() if value is not None}
+    shown["padding_share"] = f"{facts['padding_share']:.2%}"
+    if facts["base_sizes"] == facts["shape"] and not facts["offset"]:
+        del shown["base_sizes"], shown["offset"], shown["origin_format"]
+    if facts["padded_shape"] == facts["base_sizes"]:
+        del shown["padded_shape"]
+    return shown

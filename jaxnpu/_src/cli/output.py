@@ -1,0 +1,35 @@
+"""Printing. Names from files stay text: no control character of theirs reaches the terminal."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxnpu._src.io.files import replacing
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def print_fields(fields: Mapping[str, Any], indent: str = "") -> None:
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        print(f"{indent}{name:{width}}  {value}")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_strict(value), indent=2))
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity or NaN."""
+    if isinstance(value, Mapping):
+        return {key: _strict(inner) for key, inner in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower() or "png")

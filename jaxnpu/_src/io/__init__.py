@@ -1,0 +1,1 @@
+"""Files. Everything here works on NumPy, and only `load` needs JAX."""

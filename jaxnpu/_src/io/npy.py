@@ -1,0 +1,97 @@
+"""NumPy's .npy and .npz files. Object arrays, which are pickles, are refused."""
+
+import contextlib
+import functools
+import math
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from jaxnpu._src.io.entry import Contents, Entry, reading
+from jaxnpu._src.layout.arrangement import Arrangement
+from jaxnpu._src.layout.dtypes import parse_dtype
+from jaxnpu._src.layout.spelling import check_shape
+
+_DEFLATE_LIMIT = 1032  # no deflated stream expands by more
+
+
+def open_npy(path: Path, dtype: np.dtype | None) -> Entry:
+    with reading(path, ".npy"):
+        return _entry(path, lambda: path.open("rb"), path.stat().st_size, dtype)
+
+
+def open_npz(path: Path, dtype: np.dtype | None) -> Contents:
+    @contextlib.contextmanager
+    def member(name: str) -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(path) as archive, archive.open(name) as file:
+            yield file
+
+    entries, skipped = {}, {}
+    with reading(path, ".npz"), zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            name = info.filename.removesuffix(".npy")
+            expansion = 1 if info.compress_type == zipfile.ZIP_STORED else _DEFLATE_LIMIT
+            if info.file_size > expansion * min(info.compress_size, path.stat().st_size):
+                raise ValueError(f"{name!r} claims {info.file_size} bytes, more than the file can hold")
+            if name in entries:
+                raise ValueError(f"it holds {name!r} twice")
+            try:
+                entries[name] = _entry(path, functools.partial(member, info.filename), info.file_size, dtype)
+            except _NotNumbersError as error:
+                skipped[name] = str(error)
+    return Contents(entries, skipped=skipped)
+
+
+class _NotNumbersError(ValueError):
+    """An array of text, dates or records."""
+
+
+def _entry(
+    path: Path,
+    opened: Callable[[], contextlib.AbstractContextManager[IO[bytes]]],
+    size: int,
+    wanted: np.dtype | None,
+) -> Entry:
+    with opened() as file, warnings.catch_warnings(action="ignore"):
+        old = npy_format.read_magic(file) == (1, 0)
+        shape, fortran, saved = (
+            npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+        )(file)
+        start = file.tell()
+    dtype, count = _element_type(saved, wanted), math.prod(check_shape(shape)) * saved.itemsize
+    if count != size - start:
+        raise ValueError(f"its header describes {count} bytes of data, but {size - start} follow it")
+
+    def fetch() -> np.ndarray:
+        with reading(path, "NumPy data"), opened() as file:
+            file.seek(start)
+            data = np.frombuffer(file.read(count), saved).reshape(shape, order="F" if fortran else "C")
+        return np.asarray(data, saved.newbyteorder("="), order="C").view(dtype)
+
+    return Entry(dtype, Arrangement.plain(shape), fetch)
+
+
+def _element_type(saved: np.dtype, wanted: np.dtype | None) -> np.dtype:
+    """NumPy saves the types that it does not know as raw bytes, and people save them as integers."""
+    if saved.hasobject:
+        raise ValueError("it holds pickled Python objects, which are never loaded")
+    if saved.names or saved.kind not in "biufcV":
+        raise _NotNumbersError(f"it holds {saved}, not numbers")
+    if wanted is not None and wanted.itemsize == saved.itemsize and saved.kind in "Viu":
+        return wanted
+    if saved.kind != "V":
+        return parse_dtype(saved)
+    if saved.itemsize != 2:
+        raise ValueError(
+            f"it holds raw values of {saved.itemsize} bytes; name their type with dtype (--dtype)"
+        )
+    return parse_dtype("bfloat16")
+
+
+def write_npy(file: BinaryIO, data: np.ndarray) -> None:
+    np.save(file, data if data.dtype.isbuiltin == 1 else data.view(f"V{data.itemsize}"), allow_pickle=False)

@@ -1,0 +1,109 @@
+"""Assertions in the style of chex, whose failures carry the diagnosis of `compare`."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxnpu._src.accuracy.compare import compare
+from jaxnpu._src.core.arrays import as_array
+from jaxnpu._src.core.factories import empty, empty_strided, from_physical, tensor
+from jaxnpu._src.core.tensor import NpuTensor
+from jaxnpu._src.layout.descriptor import holds
+from jaxnpu._src.layout.dtypes import uninitialised
+from jaxnpu._src.layout.formats import BASE_OF, by_rank
+from jaxnpu._src.layout.namespaces import to_numpy
+from jaxnpu._src.layout.shapes import row_major
+
+_LAYOUT = ("format", "origin_format", "storage_sizes", "base_sizes", "strides", "offset")
+
+
+def _is_tensor(x: Any) -> bool:
+    return isinstance(x, NpuTensor)
+
+
+def _pairs(actual: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The leaves of two trees, in which a tensor is one leaf. An array may be set against nested lists."""
+    if hasattr(actual, "shape") or hasattr(expected, "shape"):
+        yield "", actual, expected
+        return
+    (ours, structure), (theirs, wanted) = (
+        jax.tree.flatten_with_path(x, _is_tensor) for x in (actual, expected)
+    )
+    if not operator.eq(structure, wanted):
+        raise AssertionError(f"the trees differ: {structure} against {wanted}")
+    for (path, a), (_, e) in zip(ours, theirs, strict=True):
+        yield f" at {jax.tree_util.keystr(path)}" if path else "", a, e
+
+
+def assert_tensors_equal(actual: Any, expected: Any, *, check_layout: bool = False) -> None:
+    """Asserts that two tensors, arrays or trees of them have the same shapes, types and logical bits.
+
+    With `check_layout`, tensors must have the same descriptor and view too.
+
+    >>> npu.testing.assert_tensors_equal(npu.ones((2, 3), format="NZ"), npu.ones((3, 2)).T)
+    """
+    for where, a, e in _pairs(actual, expected):
+        names = ("dtype", *_LAYOUT) if check_layout and _is_tensor(a) and _is_tensor(e) else ("dtype",)
+        a, e = (x if _is_tensor(x) or not hasattr(x, "dtype") else to_numpy(x) for x in (a, e))
+        problems = [] if (report := compare(a, e, "exact")) else [str(report)]
+        for name in names:
+            if hasattr(a, name) and hasattr(e, name) and getattr(a, name) != getattr(e, name):
+                problems.append(f"{name} is {getattr(a, name)!r}, not {getattr(e, name)!r}")
+        if problems:
+            raise AssertionError("\n".join([f"the tensors differ{where}", *problems]))
+
+
+def assert_tensors_close(actual: Any, expected: Any, criterion: str = "cann") -> None:
+    """Asserts that two tensors, arrays or trees of them agree by a criterion of `compare`.
+
+    >>> npu.testing.assert_tensors_close(npu.ones(3), np.full(3, 1.00001))
+    """
+    for where, a, e in _pairs(actual, expected):
+        if not (report := compare(a, e, criterion)):
+            raise AssertionError(f"the tensors differ{where}\n{report}")
+
+
+def assert_layout_invariant(function: Callable[..., Any], *inputs: Any, criterion: str = "cann") -> None:
+    """Asserts that a function gives the same values whatever the format and strides of its inputs.
+
+    Each tensor or array in `inputs` is passed in turn in every format that holds it, with dirty
+    padding too, column-major, and with gaps and an offset. The others are plain tensors meanwhile.
+
+    >>> npu.testing.assert_layout_invariant(lambda t: t @ t.T, jnp.ones((2, 3)))
+    >>> npu.testing.assert_layout_invariant(lambda t: t.data.mean(), jnp.ones((2, 3)))
+    Traceback (most recent call last):
+    AssertionError: the result changes when input [0] is in NC1HWC0
+    ...
+    """
+    paths, structure = jax.tree.flatten_with_path(inputs, _is_tensor)
+    leaves = [tensor(x) if hasattr(x, "shape") else x for _, x in paths]
+    if not any(map(_is_tensor, leaves)):
+        raise ValueError("inputs must hold at least one tensor or array")
+    expected = function(*jax.tree.unflatten(structure, leaves))
+    for at, leaf in enumerate(leaves):
+        for how, variant in _variants(as_array(leaf)) if _is_tensor(leaf) else ():
+            case = f"input {jax.tree_util.keystr(paths[at][0])} is {how}"
+            try:
+                result = function(*jax.tree.unflatten(structure, [*leaves[:at], variant, *leaves[at + 1 :]]))
+            except Exception as error:
+                raise AssertionError(f"the function raises when {case}: {error}") from error
+            try:
+                assert_tensors_close(result, expected, criterion)
+            except AssertionError as error:
+                raise AssertionError(f"the result changes when {case}\n{error}") from None
+
+
+def _variants(x: jax.Array) -> Iterator[tuple[str, NpuTensor]]:
+    for format in sorted(BASE_OF):
+        if format != by_rank(x.ndim) and holds(format, x.shape):
+            yield f"in {format.name}", (t := tensor(x, format))
+            if t.data.size > t.size:
+                real = np.asarray(tensor(np.ones(x.shape, np.bool_), format, c0=t.c0).data)
+                dirty = np.where(real, np.asarray(t.data), uninitialised(x.dtype))
+                yield f"in {format.name} with dirty padding", from_physical(dirty, format, x.shape)
+    yield "column-major", empty_strided(x.shape, row_major(x.shape[::-1])[::-1], x.dtype).at[...].set(x)
+    gaps = empty(2 * x.size + 1, x.dtype).as_strided(x.shape, [2 * s for s in row_major(x.shape)], 1)
+    yield "a view with gaps and an offset", gaps.at[...].set(x)
