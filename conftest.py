@@ -25,6 +25,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _doctest_names(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
+        if any("torch" in example.source for example in request.node.dtest.examples):
+            pytest.importorskip("torch")
         doctest_namespace.update(
             jax=jax, jnp=jnp, np=np, npu=npu, tmp_path=request.getfixturevalue("tmp_path")
         )

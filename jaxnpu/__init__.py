@@ -64,10 +64,6 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
-    from jaxnpu import plot as plot
-    from jaxnpu import random as random
-    from jaxnpu import rnn as rnn
-    from jaxnpu import testing as testing
     from jaxnpu._src.accuracy.compare import compare
     from jaxnpu._src.accuracy.report import Report
     from jaxnpu._src.core.copies import clone, contiguous, copy_into, format_cast, resize
@@ -93,6 +89,11 @@ if _typing.TYPE_CHECKING:
     from jaxnpu._src.layout.convert import storage_sizes, to_logical, to_physical
     from jaxnpu._src.layout.formats import Format
     from jaxnpu._src.layout.nibbles import pack_int4, unpack_int4
+
+    from . import plot as plot
+    from . import random as random
+    from . import rnn as rnn
+    from . import testing as testing
 else:
 
     def __getattr__(name: str) -> object:

@@ -76,7 +76,7 @@ def test_every_type_keeps_its_bits_and_pads_with_zero_bits(name):
         x = np.where(x.astype(np.float32) == x.astype(np.float32), x, np.zeros((), x.dtype))
     with jax.enable_x64(name in TYPES_64):
         assert_same_bits(npu.to_physical(jnp.asarray(x), "NZ"), nz_by_formula(x, c0))
-        assert_same_bits(npu.to_logical(jnp.asarray(expected), "NZ", x.shape), random_bits(x.shape, name))
+        assert_same_bits(npu.to_logical(jnp.asarray(nz_by_formula(x, c0)), "NZ", x.shape), x)
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2", "float8_e8m0fnu", "float64", "bool"])

@@ -10,13 +10,14 @@ import numpy as np
 from jaxnpu._src.accuracy.criteria import Errors, Verdict, judge
 from jaxnpu._src.layout.arrangement import Arrangement
 from jaxnpu._src.layout.convert import Layout
-from jaxnpu._src.layout.dtypes import DTYPES, bit_width, default_c0, is_float, is_integer
+from jaxnpu._src.layout.dtypes import NAMES, TypeName, bit_width, default_c0, parse_dtype
 from jaxnpu._src.layout.executor import run
 from jaxnpu._src.layout.formats import Format
 from jaxnpu._src.layout.recipe import Recipe
 from jaxnpu._src.layout.shapes import Shape
 
 _PROBES = 48  # elements that an explanation must roughly fit before all are compared
+_WORK = 50_000_000  # elements compared in all; nearly constant data fits the probes of every explanation
 _LONGEST_SHIFT = 1 << 18
 _TILED: dict[int, list[tuple[Format, str | None]]] = {
     2: [(Format.FRACTAL_Z, "ND")],
@@ -41,14 +42,14 @@ class Side:
 
 
 def explain(actual: Side, expected: Side, criterion: str) -> str | None:
-    trial = _Trial(criterion)
+    trial = _Trial(criterion, checks_left=max(6, _WORK // max(1, expected.values.size)))
     causes = [trial.layouts(actual, expected.values)]
     if actual.values.shape == expected.values.shape:
         causes += [trial.types(actual.values, expected.values), trial.shifts(actual.values, expected.values)]
     if actual.values.shape != expected.values.shape or expected.arrangement.recipe.steps:
-        causes.append(
-            f"as for the expected side, {cause}" for cause in trial.layouts(expected, actual.values)
-        )
+        swapped = trial.layouts(expected, actual.values)
+        at = 0 if expected.values.ndim > actual.values.ndim > 1 else len(causes)  # tiles have more axes
+        causes.insert(at, (cause.replace("this is", "the expected side is", 1) for cause in swapped))
     return next(itertools.chain(*causes), None)
 
 
@@ -80,9 +81,14 @@ def _probes(shape: Shape) -> tuple[np.ndarray, ...]:
     return np.unravel_index(np.random.default_rng(0).integers(math.prod(shape), size=_PROBES), shape)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Trial:
     criterion: str
+    checks_left: int
+
+    def may_check(self) -> bool:
+        self.checks_left -= 1
+        return self.checks_left >= 0
 
     def judge(self, actual: np.ndarray, expected: np.ndarray) -> Verdict:
         return judge(Errors(actual.ravel(), expected.ravel()), self.criterion)
@@ -96,12 +102,14 @@ class _Trial:
         truths = [(str(plain), plain.recipe), *_transposes(shape), *_tilings(shape, dtype)]
         probes = _probes(shape)
         for read_as, buffer, known in self._readings(actual, shape):
+            if self.checks_left <= 0:
+                return
             for name, recipe in truths:
+                if name == read_as and actual.values.shape == shape:
+                    continue
                 if self._holds(buffer, known, recipe, expected, probes, cut=actual.values.shape == shape):
-                    if recipe is plain.recipe and not actual.arrangement.recipe.steps and known is None:
-                        yield f"the values agree in order, but the shape is {actual.values.shape}, not {shape}"
-                    else:
-                        yield f"this is {name}, read as {read_as}"
+                    same = f"the values agree in order, but the shapes are {actual.values.shape} and {shape}"
+                    yield same if name == read_as else f"this is {name}, read as {read_as}"
 
     @staticmethod
     def _readings(actual: Side, shape: Shape) -> Iterator[tuple[str, np.ndarray, np.ndarray | None]]:
@@ -134,6 +142,8 @@ class _Trial:
         seen &= True if known is None else known[np.where(seen, places, 0)]
         if not seen.any() or not _roughly_equal(buffer[places[seen]], expected[probes][seen]).mean() > 0.75:
             return False
+        if not self.may_check():
+            return False
         size = min(size, buffer.size)
         real = run(recipe, np.ones(expected.shape, np.bool_)).ravel()[:size] & (known is None or known[:size])
         wanted = run(recipe, expected).ravel()[:size][real]
@@ -150,42 +160,38 @@ class _Trial:
 
     def types(self, actual: np.ndarray, expected: np.ndarray) -> Iterator[str]:
         """The bytes are of another type of the same width."""
+        probes = _probes(expected.shape or (1,))
+        actual, expected = np.atleast_1d(actual, expected)
         for side, bits, values in (("this", actual, expected), ("the expected side", expected, actual)):
-            if bits.dtype.kind == "c" or values.dtype.kind == "c" or bits.dtype == np.bool_:
+            if bits.dtype.kind in "bc" or values.dtype.kind == "c":
                 continue
-            bits, values = bits.ravel(), values.ravel()
-            for other in DTYPES.values():
-                if (
-                    other != bits.dtype
-                    and bit_width(other) == bit_width(bits.dtype)
-                    and (is_float(other) or is_integer(other))
-                ):
-                    stored = (
-                        values.astype(np.float64).astype(other)
-                        if other.isbuiltin != 1
-                        else values.astype(other)
-                    )
-                    if (
-                        _roughly_equal(stored, values).mean() > 0.9
-                        and self.judge(bits.view(other), stored).passed
-                    ):
+            alike = [name for name in NAMES if bit_width(TypeName(name)) == bit_width(bits.dtype)]
+            for other in (
+                parse_dtype(name) for name in alike if name not in (bits.dtype.name, "bool", "complex64")
+            ):
+                if _roughly_equal(bits[probes].view(other), values[probes]).mean() > 0.9:
+                    stored = (values if other.isbuiltin == 1 else values.astype(np.float64)).astype(other)
+                    # Small integers read as floats are all but zero, and zeros are zeros in any type.
+                    if stored.any() and self.judge(bits.view(other), stored).passed:
                         yield f"{side} is {other}, read as {bits.dtype}"
-        if actual.itemsize > 1 and self.judge(actual.byteswap(), expected).passed:
+        swappable = (
+            actual.dtype.isbuiltin == 1 and _roughly_equal(actual[probes].byteswap(), expected[probes]).all()
+        )
+        if swappable and self.judge(actual.byteswap(), expected).passed:
             yield "this is in the other byte order"
 
     def shifts(self, actual: np.ndarray, expected: np.ndarray) -> Iterator[str]:
         """The values are displaced along an axis, or along memory."""
+        beyond = self.judge(actual, expected).beyond.reshape(actual.shape)
         lines = [(f"along axis {axis}", axis) for axis in range(actual.ndim)] * (actual.ndim > 1)
         for where, axis in [*lines, ("in memory", None)]:
-            a, e = (x.ravel() if axis is None else np.moveaxis(x, axis, 0) for x in (actual, expected))
+            a, e, bad = (
+                x.ravel() if axis is None else np.moveaxis(x, axis, 0) for x in (actual, expected, beyond)
+            )
             for shift in _likely_shifts(a, e):
-                moved, home = (
-                    a[max(shift, 0) : len(a) + min(shift, 0)],
-                    e[max(-shift, 0) : len(e) - max(shift, 0)],
-                )
+                there, home = (slice(max(k, 0), len(a) + min(k, 0)) for k in (shift, -shift))
                 # The shift must be what mends the overlap: constant data agrees with any shift of itself.
-                mended = self.judge(a[max(-shift, 0) : len(e) - max(shift, 0)], home).beyond.sum()
-                if mended >= max(8, home.size / 4) and self.judge(moved, home).passed:
+                if bad[home].sum() >= max(8, bad[home].size / 4) and self.judge(a[there], e[home]).passed:
                     direction = "later" if shift > 0 else "earlier"
                     yield f"this is shifted by {abs(shift)} {where}: values come {direction} than expected"
 

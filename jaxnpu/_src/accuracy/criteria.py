@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from jaxnpu._src.layout.dtypes import is_float
+from jaxnpu._src.layout.dtypes import is_float, limits
 
 _GUARD = 1e-7  # added to |expected|, so that the relative error at zero is defined
 _LIMITS = {
@@ -127,7 +126,7 @@ def judge(errors: Errors, criterion: str) -> Verdict:
         bits = f"V{a.itemsize}" if a.itemsize > 8 else f"u{a.itemsize}"
         differ = np.ascontiguousarray(a).view(bits) != np.ascontiguousarray(e).view(bits)
         return Verdict(not differ.any(), differ)
-    floats = [ml_dtypes.finfo(x.dtype) for x in (a, e) if is_float(x.dtype) or x.dtype.kind == "c"]
+    floats = [limits(x.dtype) for x in (a, e) if is_float(x.dtype) or x.dtype.kind == "c"]
     kind = min(floats, key=lambda info: info.nmant).dtype.name.replace("64", "32") if floats else ""
     if kind not in _LIMITS.get(criterion, ()):
         return Verdict(not errors.unequal.any(), errors.unequal)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def _regions(beyond: np.ndarray, c0: int) -> Iterator[_Region]:
     def worst(counts: np.ndarray) -> tuple[int, ...]:
         return tuple(int(i) for i in np.unravel_index(counts.argmax(), counts.shape))
 
-    def region(index: tuple[int | slice, ...], rivals: int, name: str) -> _Region:
+    def region(index: tuple[Any, ...], rivals: int, name: str) -> _Region:
         part = beyond[index]
         return _Region(part.size, int(part.sum()), rivals, name)
 

@@ -11,6 +11,7 @@ from jaxnpu._src.cli.output import printable
 from jaxnpu._src.io.conversion import convert_checkpoint, converted
 from jaxnpu._src.io.entry import Contents
 from jaxnpu._src.io.files import holds_many, open_file, write_file
+from jaxnpu._src.io.hints import Hints
 from jaxnpu._src.layout.convert import Layout
 from jaxnpu._src.layout.formats import Format
 from jaxnpu._src.layout.table import row_of
@@ -38,16 +39,8 @@ def convert(
     only: options.OnlyOption = None,
 ) -> None:
     """Convert a tensor or a checkpoint to another format, keeping every bit."""
-    target, hints = (
-        Layout.parse(to, c0, groups, axes),
-        options.parse_hints(shape, dtype, format, from_c0, 1, axes),
-    )
-    if not row_of(target.format).tiled:
-        target, hints = target.with_c0(None), replace(hints, c0=c0 if from_c0 is None else from_c0)
-    if hints.with_name(source).format in _GROUPED:
-        hints = replace(hints, groups=groups)
-        target = replace(target, groups=groups if target.format in _GROUPED else 1)
-
+    told = options.parse_hints(shape, dtype, format, from_c0, 1, None)
+    hints, target = _share_out(source, told, Layout.parse(to, c0, groups, axes))
     keeps_the_rest = holds_many(destination)
     contents = open_file(source, hints, options.selecting(None if keeps_the_rest else only))
     names, left = options.chosen(contents, only), dict[str, str]()
@@ -77,6 +70,19 @@ def convert(
         held = entry.arrangement
         done = f"{entry.dtype} {held.shape} in {held}, stored as {held.storage_sizes}"
     print(printable(f"wrote {destination}: {done}"))
+
+
+def _share_out(source: Path, hints: Hints, target: Layout) -> tuple[Hints, Layout]:
+    """--c0, --groups and --axes go to each side whose format takes them. OUT has the first claim on --c0."""
+    format = hints.with_name(source).format
+    if format is not None:
+        hints = replace(hints, axes=target.axes)
+    if format in _GROUPED:
+        hints = replace(hints, groups=target.groups)
+        target = target if target.format in _GROUPED else replace(target, groups=1)
+    if not row_of(target.format).tiled:
+        hints, target = hints.or_else(Hints(c0=target.c0)), target.with_c0(None)
+    return hints, target
 
 
 def _write(path: Path, contents: Contents) -> None:

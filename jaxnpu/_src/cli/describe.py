@@ -11,7 +11,7 @@ from jaxnpu._src.io.files import open_file
 from jaxnpu._src.io.summary import data_facts, layout_facts
 from jaxnpu._src.layout.arrangement import Arrangement
 from jaxnpu._src.layout.convert import Layout
-from jaxnpu._src.layout.dtypes import bit_width, parse_dtype
+from jaxnpu._src.layout.dtypes import bit_width, parse_type_name
 from jaxnpu._src.layout.formats import NZ_FAMILY
 from jaxnpu._src.layout.spelling import parse_numbers, parse_shape
 from jaxnpu._src.plot.layout import draw_arrangement
@@ -31,7 +31,7 @@ def explain(
     json: options.JsonOption = False,
 ) -> None:
     """Show how a format stores a shape: sizes, bytes, padding and places."""
-    element = parse_dtype(dtype)
+    element = parse_type_name(dtype)
     arrangement = Arrangement.of_layout(Layout.parse(format, c0, groups, axes), parse_shape(shape), element)
     facts = layout_facts(arrangement, element) | _place(arrangement, index, bit_width(element))
     if plot:

@@ -4,10 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import ml_dtypes
 import numpy as np
 
-from jaxnpu._src.layout.dtypes import DTypeLike, is_integer, parse_dtype
+from jaxnpu._src.layout.dtypes import DTypeLike, is_integer, limits, parse_dtype
 from jaxnpu._src.layout.namespaces import is_torch, is_traced, own_array, to_numpy
 from jaxnpu._src.layout.shapes import Shape
 
@@ -60,8 +59,8 @@ def as_array(x: Any, name: str = "x", dtype: DTypeLike = None) -> jax.Array:
         return x if held == dtype and not x.weak_type else x.astype(dtype)
     x = np.asarray(x)
     if held.itemsize == 8 and is_integer(held) and is_integer(dtype) and x.size:
-        limits = ml_dtypes.iinfo(dtype)
-        if int(x.min()) < limits.min or int(x.max()) > limits.max:
+        room = limits(dtype)
+        if int(x.min()) < room.min or int(x.max()) > room.max:
             raise ValueError(
                 f"{name} holds values from {x.min()} to {x.max()}, which do not fit {dtype}: "
                 f"pass a wider dtype=; for 64 bits, {_X64}"

@@ -12,8 +12,6 @@ def converted(entry: Entry, target: Layout) -> Entry:
     """The entry in the target layout. Its axes keep the meaning that the source gave them."""
     source = entry.arrangement.layout
     axes = target.axes or (source.axes if source and source.axes != "ND" else None)
-    if axes is None and entry.arrangement.format.name == "NHWC":
-        axes = "NHWC"
     return entry.rearranged(
         Arrangement.of_layout(replace(target, axes=axes), entry.arrangement.shape, entry.dtype)
     )

@@ -19,6 +19,7 @@ from jaxnpu._src.layout.namespaces import is_torch, to_numpy
 from jaxnpu._src.layout.spelling import check_shape
 
 _REMAP_AFTER = 128 << 20  # bytes
+_MOST_BROADCAST = 1 << 30  # bytes by which an expanded tensor may exceed its storage
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -76,6 +77,8 @@ def open_pytorch(path: Path) -> Contents:
         with reading(path, "PyTorch weights"):
             if str(item.layout) != "torch.strided" or item.is_meta:
                 raise ValueError(f"{name!r} is sparse or has no data")
+            if item.nbytes > item.untyped_storage().nbytes() + _MOST_BROADCAST:
+                raise ValueError(f"{name!r} claims {item.nbytes} bytes, far more than the file holds for it")
             arrangement = Arrangement.plain(check_shape(tuple(item.shape)))
             entries[name] = Entry(
                 parse_dtype(item.dtype), arrangement, functools.partial(checkpoint.fetch, name)

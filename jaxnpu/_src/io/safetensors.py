@@ -16,7 +16,7 @@ from jaxnpu._src.io.entry import Contents, Entry, read_array, reading
 from jaxnpu._src.io.raw import write_raw
 from jaxnpu._src.io.records import VERSION, from_record, to_record
 from jaxnpu._src.layout.arrangement import Arrangement
-from jaxnpu._src.layout.dtypes import DTYPES
+from jaxnpu._src.layout.dtypes import parse_dtype
 from jaxnpu._src.layout.spelling import check_shape
 
 VERSION_KEY, TENSORS_KEY = "jaxnpu.format_version", "jaxnpu.tensors"
@@ -61,7 +61,7 @@ def _entry(path: Path, start: int, name: str, info: dict[str, Any], record: dict
         raise ValueError(f"{name!r} has the unsupported type {info['dtype']}")
     shape = check_shape(tuple(info["shape"]))
     arrangement, dtype = (
-        from_record(record) if record else (Arrangement.plain(shape), DTYPES[_READ[info["dtype"]]])
+        from_record(record) if record else (Arrangement.plain(shape), parse_dtype(_READ[info["dtype"]]))
     )
     fetch = functools.partial(
         read_array, path, start + info["data_offsets"][0], dtype, arrangement.storage_sizes

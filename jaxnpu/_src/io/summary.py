@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxnpu._src.io.entry import Entry
 from jaxnpu._src.layout.arrangement import Arrangement
-from jaxnpu._src.layout.dtypes import byte_count, is_float
+from jaxnpu._src.layout.dtypes import Element, byte_count, is_float
 
 _CHUNK = 1 << 22  # elements
 
 
-def layout_facts(arrangement: Arrangement, dtype: np.dtype) -> dict[str, Any]:
+def layout_facts(arrangement: Arrangement, dtype: Element) -> dict[str, Any]:
     descriptor, view = arrangement.placement
     stored = math.prod(descriptor.storage_sizes)
     return {

@@ -80,6 +80,7 @@ def load(
             )
         data = entry.fetch()
         data.flags.writeable = False
-        arrangement = Arrangement.plain(data.shape) if entry.arrangement.layout else entry.arrangement
+        is_plain = entry.arrangement.layout and entry.arrangement.format != Format.NHWC
+        arrangement = Arrangement.plain(data.shape) if is_plain else entry.arrangement
         tensors[name] = NpuTensor._new(data, arrangement.placement)
     return tensors if contents.is_checkpoint else tensors.popitem()[1]

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxnpu._src.layout.convert import Layout
 from jaxnpu._src.layout.descriptor import Descriptor, Placement, holds, plain
+from jaxnpu._src.layout.dtypes import Element
 from jaxnpu._src.layout.executor import run
 from jaxnpu._src.layout.formats import BASE_OF, NZ_FAMILY, Format, by_rank
 from jaxnpu._src.layout.namespaces import is_tensor, to_numpy
@@ -33,12 +34,13 @@ class Arrangement:
         return Arrangement.of_tensor(Placement.whole(plain(shape)))
 
     @staticmethod
-    def of_layout(layout: Layout, shape: Shape, dtype: np.dtype) -> "Arrangement":
+    def of_layout(layout: Layout, shape: Shape, dtype: Element) -> "Arrangement":
         format, recipe = layout.format, layout.recipe(shape, dtype)
         if format in (Format.ND, Format.NCHW, Format.NCDHW) and not recipe.steps:
             return Arrangement.plain(shape)
         descriptor = Descriptor(format, BASE_OF.get(format, by_rank(len(shape))), shape, recipe.sizes)
         as_tensor = format in BASE_OF and holds(format, shape) and descriptor.recipe() == recipe
+        as_tensor &= format != Format.NHWC  # a tensor's NHWC is a label, but here it tells the axes
         return Arrangement(
             Placement.whole(descriptor), recipe, None if as_tensor else layout.with_c0(descriptor.c0)
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxnpu._src.layout.descriptor import Placement, check_known, corrected, place_new
-from jaxnpu._src.layout.dtypes import DTypeLike, bit_width, parse_dtype
+from jaxnpu._src.layout.dtypes import DTypeLike, Element, bit_width, parse_dtype, parse_type_name
 from jaxnpu._src.layout.executor import run
 from jaxnpu._src.layout.formats import BASE_FORMATS, NZ_FAMILY, Format, FormatLike, parse_format
 from jaxnpu._src.layout.namespaces import Array, is_tensor, own_array
@@ -34,7 +34,7 @@ class Layout:
         axes = None if axes is None else axes.strip().upper()
         return Layout(parse_format(format), c0, as_int(groups, "groups", at_least=1), axes)
 
-    def recipe(self, shape: Shape, dtype: np.dtype) -> Recipe:
+    def recipe(self, shape: Shape, dtype: Element) -> Recipe:
         return recipe_for(self.format, shape, choose_c0(self.format, dtype, self.c0), self.groups, self.axes)
 
     def with_c0(self, c0: int | None) -> "Layout":
@@ -114,7 +114,7 @@ def storage_sizes(
     >>> npu.storage_sizes((15, 17), "NZ", "float16")
     (2, 1, 16, 16)
     """
-    return Layout.parse(format, c0, groups, axes).recipe(as_shape(shape), parse_dtype(dtype)).sizes
+    return Layout.parse(format, c0, groups, axes).recipe(as_shape(shape), parse_type_name(dtype)).sizes
 
 
 def to_physical(

@@ -1,25 +1,25 @@
-"""Element types: their names in NumPy, PyTorch and CANN, and the facts that layouts need."""
+"""Element types: their names in NumPy, PyTorch and CANN, and the facts that layouts need.
+
+ml_dtypes is imported only for data of one of its types: it takes longer than the rest of a short command.
+"""
 
 import functools
+import importlib
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from jaxnpu._src.layout.shapes import ceil_div
 
 DTypeLike = Any
 
-FOUR_BIT = tuple(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)))
-_NAMES = (
+NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
     *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
     *("int4", "uint4", "float4_e2m1fn"),
 )
-DTYPES = {name: np.dtype(getattr(ml_dtypes, name, name)) for name in _NAMES}
-_SUPPORTED = frozenset(DTYPES.values())
 _ALIASES = {
     "half": "float16",
     "float": "float32",
@@ -36,32 +36,63 @@ _ALIASES = {
 }
 
 
-def parse_dtype(dtype: DTypeLike) -> np.dtype:
-    """A NumPy, JAX or PyTorch type, or a name such as `fp16`, `half` or `DT_FLOAT16`, as a NumPy dtype."""
+class TypeName(NamedTuple):
+    """A type by its name alone, which is all that a layout needs of it."""
+
+    name: str
+
+
+Element = np.dtype | TypeName
+
+
+def parse_type_name(dtype: DTypeLike) -> TypeName:
+    """Takes a NumPy, JAX or PyTorch type, or a name such as `fp16`, `half` or `DT_FLOAT16`."""
     if isinstance(dtype, str) or type(dtype).__module__ == "torch":
         name = re.sub(r"^(torch\.|numpy\.|np\.|jnp\.|dt_|acl_)", "", str(dtype).strip().lower())
         name = re.sub(r"^(fp|f(?=16|32|64|8_))", "float", name)
-        found = DTYPES.get(_ALIASES.get(name, name))
+        name = _ALIASES.get(name, name)
     else:
         try:
-            found = None if dtype is None else np.dtype(dtype).newbyteorder("=")
+            name = "" if dtype is None else _name_of(np.dtype(dtype))
         except (TypeError, ValueError):
-            found = None
-    if found is None or found not in _SUPPORTED:
-        raise TypeError(f"dtype {dtype!r} is not supported; use one of {', '.join(DTYPES)}")
-    return found
+            name = ""
+    if name not in NAMES:
+        raise TypeError(f"dtype {dtype!r} is not supported; use one of {', '.join(NAMES)}")
+    return TypeName(name)
 
 
-def bit_width(dtype: np.dtype) -> int:
+def parse_dtype(dtype: DTypeLike) -> np.dtype:
+    """What `parse_type_name` takes, as a NumPy dtype in the machine's byte order."""
+    return _dtype_named(parse_type_name(dtype).name)
+
+
+@functools.cache
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name  # NumPy works it out anew each time
+
+
+@functools.cache
+def _dtype_named(name: str) -> np.dtype:
+    return np.dtype(getattr(np if hasattr(np, name) else importlib.import_module("ml_dtypes"), name))
+
+
+def limits(dtype: np.dtype) -> Any:
+    """`iinfo` or `finfo`, for every supported type."""
+    library = np if dtype.isbuiltin == 1 else importlib.import_module("ml_dtypes")
+    return library.iinfo(dtype) if is_integer(dtype) else library.finfo(dtype)
+
+
+@functools.cache
+def bit_width(dtype: Element) -> int:
     """Bits per element on the device. NumPy and JAX spend a byte on each four-bit value."""
-    return 4 if dtype in FOUR_BIT else 8 * dtype.itemsize
+    return int(digits[0]) if (digits := re.search(r"\d+", dtype.name)) else 8
 
 
-def byte_count(elements: int, dtype: np.dtype) -> int:
+def byte_count(elements: int, dtype: Element) -> int:
     return ceil_div(elements * bit_width(dtype), 8)
 
 
-def default_c0(dtype: np.dtype) -> int:
+def default_c0(dtype: Element) -> int:
     """The innermost block of a tiled format: 16 elements, widened to 32 bytes for narrow types."""
     return max(16, 256 // bit_width(dtype))
 
@@ -81,6 +112,4 @@ def uninitialised(dtype: np.dtype) -> np.ndarray:
     """What stands for memory that nobody wrote: NaN, or the largest value of a type without one."""
     if dtype == np.bool_:
         return np.array(True)
-    if is_integer(dtype):
-        return np.array(ml_dtypes.iinfo(dtype).max, dtype)
-    return np.array(ml_dtypes.finfo(dtype).max if dtype in FOUR_BIT else np.nan, dtype)
+    return np.array(limits(dtype).max if is_integer(dtype) or bit_width(dtype) == 4 else np.nan, dtype)

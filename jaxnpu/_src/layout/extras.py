@@ -11,5 +11,5 @@ def require(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise ImportError(
             f"this needs {module.partition('.')[0]}, which could not be imported: "
-            f"install it with pip install 'jaxnpu[{extra}]' (in a checkout, pip install '.[{extra}]')"
+            f"install it from a clone of jaxnpu with pip install '.[{extra}]'"
         ) from error

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxnpu._src.layout.dtypes import FOUR_BIT, parse_dtype
+from jaxnpu._src.layout.dtypes import bit_width, parse_dtype
 from jaxnpu._src.layout.extras import require
 from jaxnpu._src.layout.recipe import Recipe
 from jaxnpu._src.layout.shapes import Shape
@@ -17,11 +17,11 @@ Array = Any
 
 
 def is_torch(x: object) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_jax(x: object) -> bool:
-    return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
+    return isinstance(x, getattr(sys.modules.get("jax"), "Array", ()))
 
 
 def is_tensor(x: object) -> bool:
@@ -30,7 +30,7 @@ def is_tensor(x: object) -> bool:
 
 
 def is_traced(x: object) -> bool:
-    return "jax" in sys.modules and isinstance(x, sys.modules["jax"].core.Tracer)
+    return isinstance(x, getattr(sys.modules.get("jax.core"), "Tracer", ()))
 
 
 def own_array(x: Any) -> Array:
@@ -54,7 +54,7 @@ def to_numpy(x: Any) -> np.ndarray:
 def to_torch(x: np.ndarray) -> Any:
     """A PyTorch copy of a NumPy array, with every bit kept."""
     torch = require("torch", "torch")
-    if x.dtype in FOUR_BIT:
+    if bit_width(x.dtype) == 4:
         raise TypeError(f"PyTorch cannot compute with {x.dtype}: use astype, or pack_int4")
     carrier = x.dtype if x.dtype.isbuiltin == 1 else f"i{x.itemsize}"
     return torch.from_numpy(np.array(x, order="C").view(carrier)).view(getattr(torch, x.dtype.name))

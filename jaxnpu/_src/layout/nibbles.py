@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from jaxnpu._src.layout.dtypes import FOUR_BIT, DTypeLike, is_integer, parse_dtype
+from jaxnpu._src.layout.dtypes import DTypeLike, bit_width, is_integer, parse_dtype
 from jaxnpu._src.layout.namespaces import Array, is_torch, is_traced, own_array, to_numpy, to_torch
 from jaxnpu._src.layout.shapes import Shape
 
@@ -38,7 +37,7 @@ def unpack_int4(words: Any, *, dtype: DTypeLike = "int8") -> Array:
     array([ 1, -2,  0,  0,  0,  0,  0,  0], dtype=int8)
     """
     words, dtype = own_array(words), parse_dtype(dtype)
-    if not (is_integer(dtype) or dtype in FOUR_BIT):
+    if not (is_integer(dtype) or bit_width(dtype) == 4):
         raise TypeError(f"dtype must be an integer type or float4_e2m1fn, got {dtype}")
     if is_torch(words):
         return to_torch(unpack_int4(to_numpy(words), dtype=dtype)).to(words.device)
@@ -51,7 +50,7 @@ def unpack_int4(words: Any, *, dtype: DTypeLike = "int8") -> Array:
 
 def to_bytes(x: np.ndarray) -> np.ndarray:
     """An array as the flat bytes that a device holds. An odd count of four-bit values ends in a zero."""
-    if x.dtype not in FOUR_BIT:
+    if bit_width(x.dtype) != 4:
         return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
     codes = _codes(x).ravel()
     return _join(np.pad(codes, (0, codes.size % 2)), np.dtype(np.uint8))
@@ -59,14 +58,14 @@ def to_bytes(x: np.ndarray) -> np.ndarray:
 
 def from_bytes(data: np.ndarray, dtype: np.dtype, shape: Shape) -> np.ndarray:
     """The array that flat device bytes hold."""
-    values = _split(data, dtype)[: math.prod(shape)] if dtype in FOUR_BIT else data.view(dtype)
+    values = _split(data, dtype)[: math.prod(shape)] if bit_width(dtype) == 4 else data.view(dtype)
     return values.reshape(shape)
 
 
 def _codes(x: Array) -> Array:
     """The four bits of each value, in a byte of their own."""
-    if x.dtype in FOUR_BIT:
-        return x.view(ml_dtypes.uint4).astype(np.uint8)
+    if bit_width(x.dtype) == 4:
+        return x.view(parse_dtype("uint4")).astype(np.uint8)
     if not is_integer(x.dtype):
         raise TypeError(f"x must have a four-bit or an integer type, got {x.dtype}")
     low, high = (0, 15) if x.dtype.kind == "u" else (-8, 7)
@@ -88,5 +87,5 @@ def _split(words: Array, dtype: np.dtype) -> Array:
     codes = ((words[..., None] >> np.arange(0, 4 * count, 4, dtype=words.dtype)) & 15).astype(np.int8)
     codes = codes.reshape(*words.shape[:-1], words.shape[-1] * count)
     if not is_integer(dtype):
-        return codes.astype(ml_dtypes.uint4).view(dtype)
+        return codes.astype(parse_dtype("uint4")).view(dtype)
     return (codes if dtype.name.startswith("u") else (codes ^ 8) - 8).astype(dtype)

@@ -63,6 +63,9 @@ class Recipe:
         return self.on_axis("pad", axis, blocks * block).on_axis("reshape", axis, blocks, block)
 
     def merge(self, axis: int, count: int) -> Self:
+        """Leading unit axes go first, so that JAX can follow a sharding of the next one."""
+        if count > 1 and self.sizes[axis] == 1:
+            return self.on_axis("reshape", axis).merge(axis, count - 1)
         return self.on_axis("reshape", axis, math.prod(self.sizes[axis:][:count]), count=count)
 
     def diagonal(self, axis: int) -> Self:

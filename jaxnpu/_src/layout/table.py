@@ -9,9 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from jaxnpu._src.layout.dtypes import default_c0
+from jaxnpu._src.layout.dtypes import Element, default_c0
 from jaxnpu._src.layout.formats import NZ_VARIANTS, Format
 from jaxnpu._src.layout.recipe import Recipe
 from jaxnpu._src.layout.shapes import Shape, as_int, ceil_div
@@ -95,7 +93,7 @@ def row_of(format: Format) -> Row:
     return ROWS[format]
 
 
-def choose_c0(format: Format, dtype: np.dtype, c0: int | None) -> int | None:
+def choose_c0(format: Format, dtype: Element, c0: int | None) -> int | None:
     """The block size to use: the format's own, the caller's, or the default. None if there are no blocks."""
     row = row_of(format)
     if c0 is None:

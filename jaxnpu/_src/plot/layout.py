@@ -36,7 +36,7 @@ def draw_arrangement(arrangement: Arrangement) -> "Figure":
     if not descriptor.elements:
         raise ValueError(f"shape {base} has no cells to draw")
     padding = 1 - descriptor.elements / stored
-    title = f"{base} in {arrangement}: storage {descriptor.storage_sizes}, {padding:.0%} padding"
+    title = f"{base} in {arrangement}: storage {descriptor.storage_sizes}, {padding:.1%} padding"
     if not arrangement.placement.is_whole:
         title += (
             f"\nview of shape {view.shape}, strides {view.strides}, offset {view.offset}; the rest is pale"

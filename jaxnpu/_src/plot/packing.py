@@ -33,7 +33,7 @@ def packing(packed: PackedSequence) -> "Figure":
     figure = new_figure(8, 4.6, title)
     panels = figure.subplots(2, sharex=True, height_ratios=[len(grid[0]) + 1 for grid in grids])
     for axes, (rank, step, real) in zip(panels, grids, strict=True):
-        shades = np.where(real, rank % 8, np.nan)
+        shades = np.where(real, rank % 7, np.nan)  # the map's eighth colour is grey
         axes.imshow(shades, cmap=colours("Set2"), vmin=-0.5, vmax=7.5, aspect="auto", interpolation="nearest")
         if rows.steps <= 32 and rows.batch <= 12:
             numbered = real | (rows.layout == "npu" and axes is panels[0])

@@ -16,19 +16,21 @@ from jaxnpu._src.layout.namespaces import to_numpy
 Sharding = NamedSharding | PartitionSpec | None
 
 
-def require(holds: Callable[..., Any], rule: str, *values: Any) -> None:
+def check_rule(holds: Callable[..., Any], rule: str, *values: Any) -> None:
     """Refuses parameters that break a rule. Traced ones cannot be checked."""
     if is_concrete(values) and not np.all(holds(*(to_numpy(value).astype(np.float64) for value in values))):
         raise ValueError(f"{rule}, got {' and '.join(str(to_numpy(value)) for value in values)}")
 
 
-def require_probability(p: Any) -> None:
-    require(lambda p: (p >= 0) & (p <= 1), "p must lie in [0, 1]", p)
+def check_probability(p: Any) -> None:
+    check_rule(lambda p: (p >= 0) & (p <= 1), "p must lie in [0, 1]", p)
 
 
-def require_ordered(minval: Any, maxval: Any) -> None:
-    require(lambda a, b: np.isfinite(a) & np.isfinite(b), "minval and maxval must be finite", minval, maxval)
-    require(np.less_equal, "minval must not exceed maxval", minval, maxval)
+def check_ordered(minval: Any, maxval: Any) -> None:
+    check_rule(
+        lambda a, b: np.isfinite(a) & np.isfinite(b), "minval and maxval must be finite", minval, maxval
+    )
+    check_rule(np.less_equal, "minval must not exceed maxval", minval, maxval)
 
 
 def as_parameter(value: Any, name: str, dtype: Any = None) -> jax.Array:
@@ -48,14 +50,21 @@ def named_sharding(sharding: Sharding) -> NamedSharding | None:
     return sharding
 
 
-def shard_by_shard(draw: Callable[[], jax.Array], sharding: NamedSharding | None) -> jax.Array:
+def on_mesh(state: Any, sharding: NamedSharding | None) -> Any:
+    """A key or a generator's state on every device of the mesh, which tells jit where to run."""
+    if sharding is None or not isinstance(sharding.mesh, jax.sharding.Mesh):
+        return state
+    return jax.device_put(state, NamedSharding(sharding.mesh, PartitionSpec()))
+
+
+def shard_by_shard(draw: Callable[..., jax.Array], sharding: NamedSharding | None, *inputs: Any) -> jax.Array:
     """Inside jit: asks for the result so sharded. XLA then numbers, and draws, each shard where it lies."""
     if sharding is None:
-        return draw()
+        return draw(*inputs)
     if not sharding.mesh.explicit_axes:
-        return jax.lax.with_sharding_constraint(draw(), sharding)
+        return jax.lax.with_sharding_constraint(draw(*inputs), sharding)
     with jax.sharding.use_abstract_mesh(sharding.mesh.abstract_mesh):
-        return jax.sharding.auto_axes(draw, out_sharding=sharding)()
+        return jax.sharding.auto_axes(draw, out_sharding=sharding)(*inputs)
 
 
 def as_result(values: jax.Array, format: FormatLike | None) -> NpuTensor:

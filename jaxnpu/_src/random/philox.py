@@ -25,9 +25,10 @@ from jaxnpu._src.random.draws import (
     Sharding,
     as_parameter,
     as_result,
-    require,
-    require_ordered,
-    require_probability,
+    check_ordered,
+    check_probability,
+    check_rule,
+    on_mesh,
     shard_by_shard,
 )
 from jaxnpu._src.random.integers import Integers
@@ -123,10 +124,10 @@ class Philox:
         ((1, 2), 13772436)
         """
         dtype = _float_dtype(dtype)
-        require_ordered(minval, maxval)
+        check_ordered(minval, maxval)
         limit = float(jnp.finfo(dtype).max)
         rule = f"minval, maxval and their distance must fit {dtype}"
-        require(lambda a, b: np.abs([a, b, b - a]) <= limit, rule, minval, maxval)
+        check_rule(lambda a, b: np.abs([a, b, b - a]) <= limit, rule, minval, maxval)
         request = Request.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
         transform = transforms.Uniform(dtype, from_zero=_is(minval, 0))
         return self._draw(request, transform, _scalar(minval, "minval"), _scalar(maxval, "maxval"))
@@ -150,7 +151,7 @@ class Philox:
         -0.9247
         """
         dtype = _float_dtype(dtype)
-        require(lambda std: std >= 0, "std must not be negative", std)
+        check_rule(lambda std: std >= 0, "std must not be negative", std)
         request = Request.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
         transform = transforms.Normal(dtype, self._device == ASCEND_950, centred=_is(mean, 0))
         return self._draw(request, transform, _scalar(mean, "mean"), _scalar(std, "std"))
@@ -173,7 +174,7 @@ class Philox:
         0.4593
         """
         dtype = _float_dtype(dtype)
-        require(lambda rate: rate > 0, "rate must be positive", rate)
+        check_rule(lambda rate: rate > 0, "rate must be positive", rate)
         request = Request.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
         values, after = self._draw(request, transforms.Exponential(dtype), _scalar(rate, "rate"))
         return values, self if self._device == ASCEND_950 and _is(rate, math.inf) else after
@@ -219,8 +220,8 @@ class Philox:
         >>> npu.random.Philox(0).bernoulli(0.3, (7,))[0].tolist()
         [False, False, False, False, False, False, True]
         """
-        require_probability(p)
-        self._require_plain_on_cuda(p, "p")
+        check_probability(p)
+        self._check_plain_on_cuda(p, "p")
         p = as_parameter(p, "p", np.float32)
         shape = p.shape if shape is None else as_shape(shape)
         if p.ndim == 0 and self._device != ASCEND_950:
@@ -243,8 +244,8 @@ class Philox:
         """
         if not is_concrete(p) or np.ndim(p):
             raise TypeError(f"p must be one number that is known outside jit, got {p!r}")
-        require_probability(p)
-        self._require_plain_on_cuda(x, "x")
+        check_probability(p)
+        self._check_plain_on_cuda(x, "x")
         x = as_array(x)
         dtype, keep = _float_dtype(x.dtype), np.float32(1 - float(p))
         if p in (0, 1):
@@ -280,13 +281,14 @@ class Philox:
     def _draw(
         self, request: Request, transform: Callable[..., jax.Array], *parameters: Any, lanes: int = 4
     ) -> Draw:
-        values = _sample(transform, request.sharding, self._state, request.grid(lanes), *parameters)
+        state = on_mesh(self._state, request.sharding)
+        values = _sample(transform, request.sharding, state, request.grid(lanes), *parameters)
         return request.result(values), self._advanced(request.advance(lanes))
 
     def _advanced(self, words: int) -> "Philox":
         return self.tree_unflatten(self._device, (self._state.seed, _plus(self._state.offset, U64.of(words))))
 
-    def _require_plain_on_cuda(self, x: Any, name: str) -> None:
+    def _check_plain_on_cuda(self, x: Any, name: str) -> None:
         if self._device != ASCEND_950 and isinstance(x, NpuTensor) and (x.offset or not x.is_contiguous()):
             raise ValueError(
                 f"on CUDA this draw depends on the strides and alignment of {name}; only a contiguous one "
@@ -306,7 +308,10 @@ def _sample(
     mapping: Grid | Quads | Vectors,
     *parameters: jax.Array,
 ) -> jax.Array:
-    return shard_by_shard(lambda: transform(mapping.words(state), *parameters), sharding)
+    def draw(state: State, mapping: Grid | Quads | Vectors, *parameters: jax.Array) -> jax.Array:
+        return transform(mapping.words(state), *parameters)
+
+    return shard_by_shard(draw, sharding, state, mapping, *parameters)
 
 
 def _seed_words(seed: Any) -> U64:

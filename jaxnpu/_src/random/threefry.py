@@ -26,9 +26,10 @@ from jaxnpu._src.random.draws import (
     Sharding,
     as_parameter,
     as_result,
+    check_ordered,
+    check_probability,
     named_sharding,
-    require_ordered,
-    require_probability,
+    on_mesh,
     shard_by_shard,
 )
 from jaxnpu._src.random.plan import SlicePlan, SliceState
@@ -77,13 +78,13 @@ def _sample(
     start: U64,
     parameters: dict[str, jax.Array],
 ) -> jax.Array:
-    def draw() -> jax.Array:
+    def draw(key: jax.Array, start: U64, parameters: dict[str, jax.Array]) -> jax.Array:
         windowed = jax.random.wrap_key_data(jnp.stack([key[0], key[1], *start]), impl=_key_type(steps))
         return sampler(
             windowed, shape=steps.shape, **parameters, **({} if dtype is None else {"dtype": dtype})
         )
 
-    return shard_by_shard(draw, sharding)
+    return shard_by_shard(draw, sharding, key, start, parameters)
 
 
 def _draw(
@@ -101,10 +102,9 @@ def _draw(
         raise ValueError("window is a block of a plan for permuted strides, but threefry counts row-major")
     part = parse_window(window, shape, row_major(shape), coverage)
     parameters = {name: part.cut(value, name) for name, value in parameters.items()}
-    values = _sample(
-        sampler, part.steps, dtype, named_sharding(sharding), key_words(key), part.start, parameters
-    )
-    return as_result(values, format)
+    sharding = named_sharding(sharding)
+    key = on_mesh(key_words(key), sharding)
+    return as_result(_sample(sampler, part.steps, dtype, sharding, key, part.start, parameters), format)
 
 
 def _float_dtype(dtype: DTypeLike) -> np.dtype:
@@ -157,7 +157,7 @@ def uniform(
     True
     """
     dtype = _float_dtype(dtype)
-    require_ordered(minval, maxval)
+    check_ordered(minval, maxval)
     bounds = {
         "minval": as_parameter(minval, "minval", dtype),
         "maxval": as_parameter(maxval, "maxval", dtype),
@@ -218,7 +218,7 @@ def bernoulli(
     >>> npu.random.bernoulli(jax.random.key(0), [0.0, 1.0]).tolist()
     [False, True]
     """
-    require_probability(p)
+    check_probability(p)
     p = as_parameter(p, "p", float)
     shape = p.shape if shape is None else shape
     return _draw(jax.random.bernoulli, key, shape, None, (format, window, plan, out_sharding), p=p)
@@ -244,7 +244,7 @@ def randint(
     dtype = as_dtype(int if dtype is None else dtype)
     if not is_integer(dtype):
         raise TypeError(f"dtype must be an integer type, got {dtype}")
-    require_ordered(minval, maxval)
+    check_ordered(minval, maxval)
     bounds = {"minval": _bound(minval, "minval"), "maxval": _bound(maxval, "maxval")}
     return _draw(jax.random.randint, key, shape, dtype, (format, window, plan, out_sharding), **bounds)
 
@@ -266,7 +266,7 @@ def dropout(key: Any, x: Any, p: Any) -> tuple[NpuTensor, NpuTensor]:
     x = as_array(x)
     if not is_float(x.dtype):
         raise TypeError(f"x must have a floating type, got {x.dtype}")
-    require_probability(p)
+    check_probability(p)
     keep = as_parameter(1 - p, "p", float)
     mask = bernoulli(key, keep, x.shape)
     with jax.named_scope("npu.random.dropout"):

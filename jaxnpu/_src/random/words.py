@@ -1,11 +1,10 @@
-"""Unsigned 64-bit arithmetic on pairs of 32-bit words, which needs no x64 mode."""
+"""Unsigned 64-bit arithmetic on pairs of 32-bit words, whether or not the caller has x64 mode on."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 
 def _u32(x: Any) -> jax.Array:
@@ -13,9 +12,11 @@ def _u32(x: Any) -> jax.Array:
 
 
 def multiply_wide(a: Any, b: Any) -> "U64":
-    """The full product of two 32-bit words."""
-    a, b = jnp.broadcast_arrays(a, b)
-    return U64(lax.mulhi(a, b), a * b)
+    """The full product of two 32-bit words. `lax.mulhi` does not compile for several devices in JAX 0.10."""
+    with jax.enable_x64():
+        product = jnp.asarray(a).astype(np.uint64) * jnp.asarray(b).astype(np.uint64)
+        high = (product >> np.uint64(32)).astype(np.uint32)
+    return U64(high, jnp.multiply(a, b))
 
 
 class U64(NamedTuple):

@@ -105,9 +105,8 @@ def _backward(cell: Cell, reverse: bool, saved: Any, cotangents: tuple[jax.Array
 
     start = (d_table, jax.tree.map(jnp.zeros_like, projection))
     (d_table, d_projection), d_sums = _scan_ahead(step, start, (d_y, sums, states, route), not reverse)
-    x_rows, h_rows, d_rows = (part.reshape(-1, part.shape[-1]) for part in (x, states[0], d_sums))
-    d_x, d_weights = jax.vjp(lambda x, weights: cell.sums(x, h_rows, weights), x_rows, weights)[1](d_rows)
-    return d_x.reshape(x.shape), d_weights | d_projection, d_table, None
+    d_x, d_weights = jax.vjp(lambda x, weights: cell.sums(x, states[0], weights), x, weights)[1](d_sums)
+    return d_x, d_weights | d_projection, d_table, None
 
 
 scan_fast = jax.custom_vjp(scan_plain, nondiff_argnums=(0, 1))

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 from jaxnpu._src.core.arrays import as_array, is_concrete
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.layout.shapes import Shape
-from jaxnpu._src.random.draws import require
+from jaxnpu._src.random.draws import check_rule
 from jaxnpu._src.random.threefry import key_words
 from jaxnpu._src.rnn.cells import Cell, Gru, Lstm, State
 from jaxnpu._src.rnn.lengths import as_counts
@@ -107,7 +107,7 @@ def lstm_kernel(
 
 
 def _dropout(p: Any, key: Any) -> Dropout:
-    require(lambda p: (p >= 0) & (p <= 1), "dropout must lie in [0, 1]", p)
+    check_rule(lambda p: (p >= 0) & (p <= 1), "dropout must lie in [0, 1]", p)
     if is_concrete(p) and p == 0:
         return None
     if key is None:

@@ -12,7 +12,7 @@ from jaxnpu._src.random.ciphers import threefry
 from jaxnpu._src.random.words import U64
 from jaxnpu._src.rnn.cells import Cell, State, round_to
 from jaxnpu._src.rnn.engine import Route, scan_fast, scan_plain
-from jaxnpu._src.rnn.packed import Rows, take_rows
+from jaxnpu._src.rnn.packed import Rows, gathered, take_rows
 from jaxnpu._src.rnn.schedule import lane_count, schedule
 from jaxnpu._src.rnn.weights import Architecture, Params, key_of
 
@@ -53,6 +53,7 @@ def run_packed(
     dropout: Dropout,
 ) -> tuple[jax.Array, State]:
     """The state is in the caller's order, and `order` names the sequence of each rank."""
+    params, data, state = gathered((params, data, state))
     poison = jnp.where(rows.is_sound(sizes), 1, np.nan)
     slots, slot_of_row, is_token = schedule(rows, sizes)
     row_of_slot, lanes = rows.row(sizes, slots.step, slots.rank), lane_count(rows)

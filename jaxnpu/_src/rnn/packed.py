@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
 from jaxnpu._src.core.arrays import as_array
 from jaxnpu._src.core.tensor import NpuTensor
@@ -117,6 +118,16 @@ jax.tree_util.register_pytree_with_keys(
     ),
     lambda static, leaves: assemble(*leaves, *static),
 )
+
+
+def gathered(arrays: Any) -> Any:
+    """Inside jit: packing mixes all sequences, so what an explicit mesh shards goes to every device."""
+
+    def whole(x: jax.Array) -> jax.Array:
+        sharding = jax.typeof(x).sharding
+        return jax.sharding.reshard(x, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else x
+
+    return jax.tree.map(whole, arrays)
 
 
 def like(x: Any, values: jax.Array) -> Any:

@@ -13,7 +13,16 @@ from jaxnpu._src.core.joins import concatenate
 from jaxnpu._src.layout.dtypes import uninitialised
 from jaxnpu._src.layout.shapes import as_int
 from jaxnpu._src.rnn.lengths import as_counts, check_lengths, conjugate
-from jaxnpu._src.rnn.packed import PackedSequence, Rows, assemble, check_layout, checked_rows, like, take_rows
+from jaxnpu._src.rnn.packed import (
+    PackedSequence,
+    Rows,
+    assemble,
+    check_layout,
+    checked_rows,
+    gathered,
+    like,
+    take_rows,
+)
 
 
 def pack_padded_sequence(
@@ -56,7 +65,7 @@ def pack_padded_sequence(
 @functools.partial(jax.jit, static_argnums=(2, 3))
 @jax.named_scope("npu.rnn.pack")
 def _pack(x: jax.Array, lengths: jax.Array, rows: Rows, batch_first: bool) -> tuple[jax.Array, ...]:
-    lengths = lengths.astype(np.int32)
+    x, lengths = gathered((x, lengths.astype(np.int32)))
     order = jnp.argsort(-lengths, stable=True).astype(np.int32)
     sizes = conjugate(lengths, rows.steps)
     sizes = jnp.where(rows.is_sound(sizes) & (lengths <= rows.steps).all(), sizes, -1)

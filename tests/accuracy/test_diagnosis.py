@@ -1,0 +1,125 @@
+"""Planted faults over seeded shapes, and noise that must get no cause."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import jaxnpu as npu
+from tests.support import nz_by_formula
+
+SEEDS = pytest.mark.parametrize("seed", range(12))
+
+
+def golden(seed, dtype=np.float32, aligned=False, batch=()):
+    rng = np.random.default_rng(seed)
+    shape = 16 * rng.integers(2, 6, 2) + (0 if aligned else rng.integers(1, 16, 2))
+    return rng.standard_normal((*batch, *shape)).astype(dtype), rng
+
+
+def cause(actual, expected, criterion="cann"):
+    report = npu.compare(actual, expected, criterion)
+    assert not report.passed
+    return report.diagnosis
+
+
+@SEEDS
+def test_another_format(seed):
+    x, _ = golden(seed, aligned=seed % 2, batch=(2,) * (seed % 3 == 0))
+    c0 = (8, 16)[seed // 2 % 2]
+    tiles, says = nz_by_formula(x * np.float32(1.00001), c0), f"this is FRACTAL_NZ with C0 = {c0}, read as ND"
+    assert cause(tiles, x) == cause(tiles.ravel(), x) == says
+    assert cause(tiles.ravel()[: x.size].reshape(x.shape), x) == says
+    assert cause(x, tiles) == says.replace("this", "the expected side")
+
+
+@SEEDS
+def test_another_c0(seed):
+    x, _ = golden(seed, aligned=True)
+    misread = npu.from_physical(nz_by_formula(x, 8).ravel(), "NZ", x.shape, c0=16)
+    says = "this is FRACTAL_NZ with C0 = 8, read as FRACTAL_NZ with C0 = 16"
+    assert cause(misread, x) == cause(np.asarray(misread), x) == says
+    assert (
+        cause(npu.to_logical(x.ravel(), "NZ", x.shape, c0=16), x)
+        == "this is ND, read as FRACTAL_NZ with C0 = 16"
+    )
+
+
+@pytest.mark.parametrize("format", ["NC1HWC0", "FRACTAL_Z", "NHWC", "HWCN"])
+def test_convolution_formats(format):
+    x = np.random.default_rng(0).standard_normal((16, 32, 3, 5), np.float32)
+    assert cause(npu.to_physical(x, format, axes="NCHW").reshape(x.shape), x).startswith(f"this is {format} ")
+
+
+@SEEDS
+def test_a_transpose(seed):
+    x, _ = golden(seed)
+    assert cause(x.T, x) == cause(x.T.reshape(x.shape), x) == "this is the transpose, read as ND"
+    assert "transpose" in cause(x.reshape(x.shape[::-1]).T, x)
+    x, _ = golden(seed, batch=(3,))
+    assert "axes (0, 2, 1)" in cause(x.mT, x)
+
+
+@SEEDS
+@pytest.mark.parametrize("criterion", ["cann", "exact"])
+def test_another_type(seed, criterion):
+    x, rng = golden(seed, np.float16)
+    assert (
+        cause(x.astype(ml_dtypes.bfloat16).view(np.float16), x, criterion)
+        == "this is bfloat16, read as float16"
+    )
+    counts = rng.integers(-999, 999, x.shape, np.int32)
+    assert (
+        cause(counts.astype(np.float32).view(np.int32), counts, criterion) == "this is float32, read as int32"
+    )
+    assert cause(counts.byteswap(), counts, criterion) == "this is in the other byte order"
+
+
+@SEEDS
+def test_a_shift(seed):
+    x, rng = golden(seed)
+    by = int(rng.integers(1, 16))
+    assert cause(np.roll(x, by), x).startswith(f"this is shifted by {by} ")
+    assert (
+        cause(np.roll(x, -by, 0), x)
+        == f"this is shifted by {by} along axis 0: values come earlier than expected"
+    )
+    far = np.append(np.zeros(200 + by, np.float32), x)[: x.size].reshape(x.shape)
+    assert cause(far, x).startswith(
+        (f"this is shifted by {200 + by} in memory", "this is shifted by 4 along")
+    )
+
+
+@SEEDS
+def test_where_errors_gather(seed):
+    x, rng = golden(seed)
+    rows, columns = x.shape
+    at = int(rng.integers(columns // 2))
+    for region, says in [
+        (np.s_[16:32, :16], "one tile: rows 16 to 31, columns 0 to 15"),
+        (np.s_[:, columns // 16 * 16 :], "column" if columns % 16 == 1 else "the tail block: columns"),
+        (np.s_[at % rows], f"row {at % rows}"),
+        (np.s_[:, at], f"column {at}"),
+        (np.s_[rows - 20 :], f"the tail, from flat element {(rows - 20) * columns} on"),
+    ]:
+        broken = x.copy()
+        broken[region] = rng.choice([0, 9, np.nan])
+        assert f"mismatches lie in {says}" in cause(broken, x)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_noise_gets_no_cause(seed):
+    rng = np.random.default_rng(seed)
+    shape = (*rng.choice([1, 2, 3, 15, 16, 17, 33], rng.integers(0, 3)), rng.choice([5, 17, 32]))
+    for x in (rng.standard_normal(shape, np.float32), np.ones(shape, np.float32), rng.integers(0, 3, shape)):
+        noise = rng.standard_normal(shape)
+        for noisy in (x + noise, x * (1 + noise / 50), np.where(rng.random(shape) < 0.03, 7, x), noise):
+            report = npu.compare(
+                noisy.astype(x.dtype), x, ["cann", "msprobe", "torch_npu", "exact"][seed % 4]
+            )
+            assert report.diagnosis is None
+
+
+def test_shapes_that_differ():
+    x = np.arange(6.0)
+    assert cause(x, x.reshape(2, 3)) == "the values agree in order, but the shapes are (6,) and (2, 3)"
+    assert cause(x[1:], x) == "the shape is (5,), not (6,)"

@@ -1,0 +1,63 @@
+"""Runs the examples of the README and of docs/, a page at a time, and the notebooks.
+
+`python` blocks must not raise, and `pycon` and `console` blocks must print what they show. `sh` blocks
+hold make and pip commands, which CI and test_install.py run. The examples of api.md run as docstrings.
+"""
+
+import doctest
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.name != "api.md")]
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_and_links(page, tmp_path, monkeypatch):
+    text, names = page.read_text(), {}
+    for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", text):
+        assert (page.parent / target).exists(), target
+    if "import torch" in text:
+        pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        elif language == "pycon":
+            examples = doctest.DocTestParser().get_doctest(code, names, page.name, None, 0)
+            assert not doctest.DocTestRunner(optionflags=FLAGS).run(examples, clear_globs=False).failed
+            names |= examples.globs
+        elif language == "console":
+            for line, shown in re.findall(r"^\$ jaxnpu (.*)\n((?:[^$].*\n)*)", code, re.MULTILINE):
+                command = [Path(sys.executable).with_name("jaxnpu"), *shlex.split(line)]
+                printed = subprocess.run(
+                    command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+                ).stdout
+                assert doctest.OutputChecker().check_output(shown, printed, FLAGS), printed
+        else:
+            assert language == "sh"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path, tmp_path):
+    import nbclient
+    import nbformat
+
+    def pictures(notebook):
+        return sum(
+            "image/png" in output.get("data", {})
+            for cell in notebook.cells
+            for output in cell.get("outputs", [])
+        )
+
+    notebook = nbformat.read(path, as_version=4)
+    stored = pictures(notebook)
+    assert pictures(nbclient.execute(notebook, cwd=tmp_path, timeout=600)) == stored > 0
