@@ -104,6 +104,21 @@ def test_python_values():
         npu.tensor("text")
 
 
+def test_conversions_neither_wrap_in_silence_nor_depend_on_jit():
+    x = np.float32([300, -1, np.nan])
+    for convert in (lambda x: npu.tensor(x, dtype="uint8"), jax.jit(lambda x: npu.tensor(x).astype("uint8"))):
+        assert convert(x).tolist() == [255, 0, 0]
+    for value in (300.0, np.nan, [0, 2**63]):
+        with pytest.raises(ValueError, match="do not fit"):
+            npu.tensor(value, dtype="int8")
+    big = npu.tensor(np.uint32([4_000_000_000]))
+    for attempt in (lambda: npu.tensor([np.ones(2)]), lambda: npu.stack([big, [1]]), lambda: big > [5]):
+        with pytest.raises(TypeError, match="x64"):
+            attempt()
+    with jax.enable_x64():
+        assert npu.tensor([1, 2**64 - 1], dtype="uint64").tolist() == [1, 2**64 - 1]
+
+
 def test_a_tensor_does_not_follow_its_source():
     x = np.zeros(4096, np.float32)
     t = npu.tensor(x)

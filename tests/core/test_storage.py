@@ -125,6 +125,15 @@ class TracedIndices(chex.TestCase):
         assert_same_bits(added.data, nz_by_formula(x, 16))
 
 
+def test_traced_indices_of_any_width():
+    t, read = npu.tensor(labels((300,))), jax.jit(lambda t, i: t[i])
+    assert [read(t, i).item() for i in (np.int8(-1), np.uint8(200))] == [300, 201]
+    assert np.isnan(read(t, np.uint32(2**32 - 1)).item())
+    with jax.enable_x64():
+        assert np.isnan(read(t, 2**32 + 1).item())
+    assert npu.tensor([True, False]).at[[0, 1]].add(True).tolist() == [True, True]
+
+
 def test_bad_indices():
     t = npu.tensor(labels((3, 4)))
     for index in (3, [0, 3], np.array([2**40]), (0, 0, 0), 1.5, np.ones(4, bool), ([0, 1], [0, 1, 2]), "a"):
@@ -139,6 +148,8 @@ def test_bad_indices():
         t.at[0].set([1, 2])
     with pytest.raises(ValueError, match="storage holds 12"):
         t.as_strided((3, 4), (4, 1), 1)
+    with pytest.raises(TypeError, match="not subscriptable"):
+        t.at[0][1]
     with pytest.raises(TypeError, match="immutable"):
         t[0] = 1
 

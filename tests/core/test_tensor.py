@@ -38,6 +38,8 @@ def test_numpy_and_jax_functions():
         for xp in (np, jnp):
             np.testing.assert_allclose(getattr(xp, function)(t), getattr(np, function)(X[None]))
     assert_same_bits(np.reshape(t, (9,), order="F"), X.reshape(9, order="F"))
+    assert_same_bits(np.moveaxis(t, 0, 2), X[..., None])
+    assert f"{t[0, 1, 1]:.2f}" == "5.00"
     assert (len(t), float(t[0, 1, 1]), bool(t[0, 0, 0] == 1)) == (1, 5.0, True)
 
 

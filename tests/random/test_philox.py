@@ -199,6 +199,7 @@ def test_a_draw_needs_no_scratch_memory():
     ("attempt", "message"),
     [
         (lambda gen: Philox(0, 6), "multiple of 4"),
+        (lambda gen: jax.vmap(Philox)(jnp.arange(4)).uniform((4,)), "batch of generators"),
         (lambda gen: Philox(2**64), "64 bits"),
         (lambda gen: Philox(0, device="H100"), "H100-SXM and H100-PCIe"),
         (lambda gen: Philox(0, device="Ascend910B"), "not known"),

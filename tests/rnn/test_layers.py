@@ -164,6 +164,17 @@ def test_one_compilation_serves_every_batch():
         assert all(np.isnan(part).all() for part in (y.data, h, c, rnn.pad_packed_sequence(y)[0]))
 
 
+def test_bad_traced_lengths_reach_a_masked_loss_and_every_gradient():
+    def loss(params, x, lengths):
+        y, _ = rnn.lstm(params, rnn.pack_padded_sequence(x, lengths, capacity=8))
+        return jnp.where(y.mask[:, None], y.data, 0).sum()
+
+    value, gradients = jax.jit(jax.value_and_grad(loss))(PARAMS, X, np.int32([6, 5, 3]))
+    assert all(np.isnan(part).all() for part in (value, *gradients.values()))
+    with jax.enable_x64():
+        assert np.isnan(jax.jit(loss)(PARAMS, X, np.int64([2**32 + 2, 3, 2])))
+
+
 @pytest.mark.parametrize("capacity", [None, 18])
 @pytest.mark.parametrize("gradient", ["fast", "plain"])
 def test_padding_reaches_no_output_and_no_gradient(capacity, gradient):

@@ -81,6 +81,7 @@ def test_capacities_are_the_best_possible():
         (lambda: rnn.pad_packed_sequence(rnn.pack_sequence([X[0]]), total_length=2), "at least 3"),
         (lambda: rnn.PackedSequence(X[0], [1, 2]), "never rise"),
         (lambda: rnn.PackedSequence(X[0], [2, 1], [0, 0]), "permutation"),
+        (lambda: rnn.PackedSequence(X[:2].reshape(6, 2), [3, 1]), "layout='npu'"),
         (lambda: rnn.choose_capacities([]), "empty"),
     ],
 )

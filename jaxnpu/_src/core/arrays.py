@@ -40,9 +40,11 @@ def as_array(x: Any, name: str = "x", dtype: DTypeLike = None) -> jax.Array:
     64-bit arrays need x64 mode or a `dtype`. Python numbers and lists take JAX's default types.
     """
     dtype = None if dtype is None else as_dtype(dtype)
-    from_python = is_python_value(x)
-    if from_python and not is_concrete(x):
+    from_python = is_python_value(x) and not any(getattr(leaf, "ndim", 0) for leaf in jax.tree.leaves(x))
+    if is_python_value(x) and not is_concrete(x):
         x = jnp.asarray(x)
+    elif from_python and dtype == np.uint64 and min(jax.tree.leaves(x), default=0) >= 0:
+        x = np.asarray(x, dtype)  # NumPy would take a list with small and huge integers through float64
     x = to_numpy(x) if is_torch(x) else own_array(x)
     try:
         held = parse_dtype(x.dtype)
@@ -58,14 +60,31 @@ def as_array(x: Any, name: str = "x", dtype: DTypeLike = None) -> jax.Array:
     if isinstance(x, jax.Array) and narrowed(held) == held:
         return x if held == dtype and not x.weak_type else x.astype(dtype)
     x = np.asarray(x)
-    if held.itemsize == 8 and is_integer(held) and is_integer(dtype) and x.size:
-        room = limits(dtype)
-        if int(x.min()) < room.min or int(x.max()) > room.max:
+    # Copies, since JAX may share the memory that it is given.
+    if narrowed(held) == held and not from_python:  # JAX converts, so that the result is the same under jit
+        return jax.device_put(x.astype(held)).astype(dtype)
+    if is_integer(dtype) and held.kind in "iuf" and x.size:
+        room, least, most = limits(dtype), x.min().item(), x.max().item()
+        if not (room.min - 1 < least and most < room.max + 1):
             raise ValueError(
-                f"{name} holds values from {x.min()} to {x.max()}, which do not fit {dtype}: "
+                f"{name} holds values from {least} to {most}, which do not fit {dtype}: "
                 f"pass a wider dtype=; for 64 bits, {_X64}"
             )
-    return jax.device_put(x.astype(dtype))  # a copy, since JAX may share the memory that it is given
+    return jax.device_put(x.astype(dtype))
+
+
+def promoted(*dtypes: np.dtype) -> np.dtype:
+    """The type in which JAX combines these, unless that is a narrowed int64."""
+    dtype = jnp.result_type(*dtypes)
+    if dtype == np.int32 and any(each == np.uint32 for each in dtypes):
+        raise TypeError(f"uint32 and a signed type need int64 together: convert one with astype, or {_X64}")
+    return dtype
+
+
+def saturated_int32(x: jax.Array) -> jax.Array:
+    """Traced indices or lengths as int32. Those beyond it stay out of range, instead of wrapping into it."""
+    room, own = limits(np.dtype(np.int32)), limits(x.dtype)
+    return jnp.clip(x, max(room.min, own.min), min(room.max, own.max)).astype(np.int32)
 
 
 def as_values(x: Any, name: str, shape: Shape, dtype: np.dtype) -> jax.Array:

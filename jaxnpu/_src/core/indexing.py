@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_array, as_values, index_dtype, is_concrete
+from jaxnpu._src.core.arrays import as_array, as_values, index_dtype, is_concrete, saturated_int32
 from jaxnpu._src.layout.dtypes import is_integer, uninitialised
 from jaxnpu._src.layout.namespaces import to_numpy
 from jaxnpu._src.layout.shapes import Shape
@@ -41,7 +41,8 @@ class Selection:
         if rest:
             new, update = Selection(tuple(rest)).update(values[index], update, new), "set"
         shape = jax.eval_shape(lambda: values[index]).shape
-        return getattr(values.at[index], update)(as_values(new, "value", shape, values.dtype), mode="drop")
+        method = "max" if update == "add" and values.dtype == np.bool_ else update
+        return getattr(values.at[index], method)(as_values(new, "value", shape, values.dtype), mode="drop")
 
 
 def resolve(view: View, index: Any) -> tuple[View, Selection | None]:
@@ -86,6 +87,8 @@ def _selection(shape: Shape, arrays: dict[int, _Positions]) -> Selection:
                     f"indices from {array.min()} to {array.max()} are out of range for an axis of size {size}"
                 )
             array = array.astype(dtype)
+        else:
+            array = saturated_int32(array) if dtype == np.int32 else array.astype(dtype)
         entries[axis] = array
     shapes = [positions.array.shape for positions in arrays.values()]
     try:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnpu._src.core import storage
-from jaxnpu._src.core.arrays import as_array
+from jaxnpu._src.core.arrays import as_array, promoted
 from jaxnpu._src.core.copies import deliver, formats_of
 from jaxnpu._src.core.tensor import NpuTensor, as_tensor
 from jaxnpu._src.layout.chips import DEFAULT_CHIP, ChipLike, parse_chip, takes_legacy_path
@@ -65,7 +65,7 @@ def _stack(
 
 
 def _join(arrays: list[jax.Array], axis: int) -> jax.Array:
-    dtype = jnp.result_type(*{array.dtype for array in arrays})
+    dtype = promoted(*{array.dtype for array in arrays})
     arrays = [array if array.dtype == dtype else array.astype(dtype) for array in arrays]
     while len(arrays) > 1:
         arrays = [
@@ -108,9 +108,7 @@ def concatenate(
             )
     legacy = takes_legacy_path(chip, "concatenate", *formats_of(inputs, out))
     with jax.named_scope("npu.concatenate"):
-        values = _join([t.to_array() for t in joined], axis).astype(
-            jnp.result_type(*{t.dtype for t in inputs})
-        )
+        values = _join([t.to_array() for t in joined], axis).astype(promoted(*{t.dtype for t in inputs}))
     placement = place_concatenated([t._placement for t in inputs], values.shape, values.dtype, chip, legacy)
     return deliver(values, placement, out, chip, legacy)
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_array, as_dtype, is_python_value
+from jaxnpu._src.core.arrays import as_array, as_dtype, is_python_value, promoted
 from jaxnpu._src.core.stored import Stored
 from jaxnpu._src.layout.descriptor import Placement, plain
 from jaxnpu._src.layout.dtypes import DTypeLike
@@ -33,6 +33,7 @@ def _binary(operation: Callable[[Any, Any], Any], *, reflected: bool = False) ->
         # Numbers stay weakly typed, so that they take the tensor's type.
         if not (isinstance(other, int | float | complex) or getattr(other, "weak_type", False)):
             other = as_array(other, "operand")
+            promoted(self.dtype, other.dtype)
         with jax.named_scope(f"npu.{operation.__name__.rstrip('_')}"):
             return self._of(
                 operation(other, self.to_array()) if reflected else operation(self.to_array(), other)
@@ -82,6 +83,9 @@ class Operators(Stored):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
 
     def sum(
         self, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False

@@ -123,10 +123,15 @@ class NpuTensor(ViewMethods, Operators):
 @dataclass(frozen=True)
 class _At:
     tensor: NpuTensor
-    index: Any = ...
 
-    def __getitem__(self, index: Any) -> "_At":
-        return _At(self.tensor, index)
+    def __getitem__(self, index: Any) -> "_Place":
+        return _Place(self.tensor, index)
+
+
+@dataclass(frozen=True)
+class _Place:
+    tensor: NpuTensor
+    index: Any
 
     def get(self) -> NpuTensor:
         return self.tensor[self.index]

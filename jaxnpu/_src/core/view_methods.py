@@ -1,6 +1,7 @@
 """A tensor's views, with PyTorch's names, strides and refusals. They share the data and its descriptor."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 from jaxnpu._src.core.stored import Stored
@@ -66,8 +67,10 @@ class ViewMethods(Stored):
         """Puts the axes in the given order."""
         return self._viewed(self._placement.view.permute(_spread(dims)))
 
-    def transpose(self, dim0: int, dim1: int) -> Self:
-        """Swaps two axes."""
+    def transpose(self, dim0: int | Sequence[int], dim1: int | None = None) -> Self:
+        """Swaps two axes. Given an order of all axes instead, as NumPy's functions give it, it permutes."""
+        if dim1 is None and isinstance(dim0, list | tuple):
+            return self.permute(dim0)
         return self._viewed(self._placement.view.transpose(dim0, dim1))
 
     @property

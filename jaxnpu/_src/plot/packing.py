@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxnpu._src.plot.canvas import colours, label, new_figure
-from jaxnpu._src.rnn.packed import PackedSequence, checked_rows
+from jaxnpu._src.rnn.packed import PackedSequence, as_packed, checked_rows
 from jaxnpu._src.rnn.schedule import schedule
 
 if TYPE_CHECKING:
@@ -18,8 +18,7 @@ def packing(packed: PackedSequence) -> "Figure":
     >>> len(npu.plot.packing(npu.rnn.pack_sequence([[1, 2, 3], [4], [5, 6]])).axes)
     2
     """
-    if not isinstance(packed, PackedSequence):
-        raise TypeError(f"packed must be an npu.rnn.PackedSequence, got {type(packed).__name__}")
+    packed = as_packed(packed)
     rows, sizes = checked_rows(packed), packed.batch_sizes
     if not rows.is_sound(sizes):
         raise ValueError("this batch was packed from bad lengths, so there is nothing to draw")

@@ -229,7 +229,7 @@ class Philox:
             return self._draw(request, transforms.Below(inclusive=False), p)
         part = parse_window(window, shape, row_major(shape), None)
         mapping = Quads(part.start, part.steps)
-        values = _sample(transforms.Below(inclusive=True), None, self._state, mapping, part.cut(p, "p"))
+        values = _sample(transforms.Below(inclusive=True), None, self._one_state, mapping, part.cut(p, "p"))
         return as_result(values, format), self._advanced(_FLAT_ADVANCE)
 
     def dropout(self, x: Any, p: float) -> tuple[tuple[NpuTensor, NpuTensor], "Philox"]:
@@ -254,7 +254,7 @@ class Philox:
         index_dtype(x.size, "dropout")
         width = math.gcd(x.size, 16 // dtype.itemsize)
         mapping = Vectors(View.whole(x.shape), thread_count(self._device, x.size), width)
-        mask = _sample(transforms.Below(inclusive=False), None, self._state, mapping, keep)
+        mask = _sample(transforms.Below(inclusive=False), None, self._one_state, mapping, keep)
         with jax.named_scope("npu.random.dropout"):
             y = (x.astype(np.float32) * jnp.where(mask, 1 / keep, np.float32(0))).astype(dtype)
         return (NpuTensor._of(y), NpuTensor._of(mask)), self._advanced(cost(self._device, x.size, 4))
@@ -275,15 +275,21 @@ class Philox:
             tie_offset, advance = 4 * (n // (2 * thread_count(self._device, n)) + 1), _FLAT_ADVANCE
         else:
             tie_offset, advance = request.advance(2), request.advance(2) + 4 * ceil_div(n, 4)
-        order = permutation.permute(self._state, request.grid(2), tie_offset) if n else jnp.zeros(0)
+        order = permutation.permute(self._one_state, request.grid(2), tie_offset) if n else jnp.zeros(0)
         return NpuTensor._of(order.astype(dtype)), self._advanced(advance)
 
     def _draw(
         self, request: Request, transform: Callable[..., jax.Array], *parameters: Any, lanes: int = 4
     ) -> Draw:
-        state = on_mesh(self._state, request.sharding)
+        state = on_mesh(self._one_state, request.sharding)
         values = _sample(transform, request.sharding, state, request.grid(lanes), *parameters)
         return request.result(values), self._advanced(request.advance(lanes))
+
+    @property
+    def _one_state(self) -> State:
+        if shape := np.shape(self._state.seed.lo):
+            raise ValueError(f"this is a batch of generators, of shape {shape}; draw from it under jax.vmap")
+        return self._state
 
     def _advanced(self, words: int) -> "Philox":
         return self.tree_unflatten(self._device, (self._state.seed, _plus(self._state.offset, U64.of(words))))

@@ -267,7 +267,7 @@ def dropout(key: Any, x: Any, p: Any) -> tuple[NpuTensor, NpuTensor]:
     if not is_float(x.dtype):
         raise TypeError(f"x must have a floating type, got {x.dtype}")
     check_probability(p)
-    keep = as_parameter(1 - p, "p", float)
+    keep = as_parameter(1 - p if isinstance(p, int | float) else 1 - as_parameter(p, "p"), "p", float)
     mask = bernoulli(key, keep, x.shape)
     with jax.named_scope("npu.random.dropout"):
         scaled = (x / jnp.where(keep > 0, keep, 1)).astype(x.dtype)

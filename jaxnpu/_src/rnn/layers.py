@@ -16,7 +16,7 @@ from jaxnpu._src.random.threefry import key_words
 from jaxnpu._src.rnn.cells import Cell, Gru, Lstm, State
 from jaxnpu._src.rnn.lengths import as_counts
 from jaxnpu._src.rnn.network import Dropout, Network, run_dense, run_packed
-from jaxnpu._src.rnn.packed import PackedSequence, checked_rows, like, with_data
+from jaxnpu._src.rnn.packed import PackedSequence, as_packed, checked_rows, like, with_data
 from jaxnpu._src.rnn.weights import Params, architecture_of
 
 
@@ -120,8 +120,7 @@ def _run(
 ) -> tuple[Any, tuple[Any, ...]]:
     if gradient not in ("fast", "plain"):
         raise ValueError(f"gradient must be 'fast' or 'plain', got {gradient!r}")
-    if hasattr(x, "batch_sizes") and not isinstance(x, PackedSequence):
-        x = PackedSequence(*x)  # PyTorch's
+    x = as_packed(x) if hasattr(x, "batch_sizes") else x
     architecture, source = architecture_of(params, kind.gates), x.data if isinstance(x, PackedSequence) else x
     params, values = {key: as_array(value, key) for key, value in params.items()}, as_array(source)
     if values.dtype.name not in ("float16", "bfloat16", "float32", "float64"):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_array, is_concrete
+from jaxnpu._src.core.arrays import as_array, is_concrete, saturated_int32
 from jaxnpu._src.layout.dtypes import is_integer
 from jaxnpu._src.layout.namespaces import Array, to_numpy
 
@@ -20,7 +20,7 @@ def as_counts(counts: Any, name: str) -> Array:
         raise ValueError(f"{name} is empty, but a batch needs at least one sequence and one step")
     if not is_integer(counts.dtype):
         raise TypeError(f"{name} must be integers, got {counts.dtype}")
-    return counts.astype(np.int64) if isinstance(counts, np.ndarray) else counts
+    return counts.astype(np.int64) if isinstance(counts, np.ndarray) else saturated_int32(counts)
 
 
 def check_lengths(lengths: np.ndarray, steps: int, capacity: int | None) -> None:

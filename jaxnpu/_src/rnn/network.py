@@ -54,7 +54,9 @@ def run_packed(
 ) -> tuple[jax.Array, State]:
     """The state is in the caller's order, and `order` names the sequence of each rank."""
     params, data, state = gathered((params, data, state))
+    # Bad traced lengths turn the outputs into NaN, and through the inputs every gradient too.
     poison = jnp.where(rows.is_sound(sizes), 1, np.nan)
+    params, data, state = jax.tree.map(lambda x: x * poison, (params, data, state))
     slots, slot_of_row, is_token = schedule(rows, sizes)
     row_of_slot, lanes = rows.row(sizes, slots.step, slots.rank), lane_count(rows)
     move = _move if net.fast_gradient else _move.fun

@@ -72,8 +72,9 @@ class PackedSequence:
 
     @property
     def mask(self) -> jax.Array:
-        """Whether each row of `data` is a token."""
-        return checked_rows(self).tokens(self.batch_sizes)[2]
+        """Whether each row of `data` is a token. After bad traced lengths all are, so that NaN shows."""
+        rows = checked_rows(self)
+        return rows.tokens(self.batch_sizes)[2] | ~rows.is_sound(self.batch_sizes)
 
     def to_layout(self, layout: str) -> "PackedSequence":
         """The same batch in either layout. Rows that are no token become zero.
@@ -91,6 +92,13 @@ class PackedSequence:
         return assemble(
             data, self.batch_sizes, self.sorted_indices, self.unsorted_indices, layout, old.capacity
         )
+
+
+def as_packed(packed: Any) -> PackedSequence:
+    """A packed sequence of this package or of PyTorch, as one of this package."""
+    if not hasattr(packed, "batch_sizes"):
+        raise TypeError(f"packed must be a PackedSequence, got {type(packed).__name__}")
+    return packed if isinstance(packed, PackedSequence) else PackedSequence(*packed)
 
 
 def _as_leaf(counts: Any) -> Any:
@@ -190,6 +198,11 @@ def checked_rows(packed: PackedSequence) -> Rows:
     capacity = min(packed.capacity or count, count)
     if isinstance(sizes, np.ndarray):
         check_batch_sizes(sizes, batch, capacity)
+        if packed.layout == "compact" and packed.capacity is None and 0 < sizes.sum() < count:
+            raise ValueError(
+                f"data has {count} rows for {sizes.sum()} tokens: pass layout='npu' if it was packed on an "
+                "NPU, or a capacity if the last rows are spare"
+            )
     return Rows(packed.layout, steps, batch, capacity, count)
 
 

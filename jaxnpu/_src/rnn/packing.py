@@ -16,6 +16,7 @@ from jaxnpu._src.rnn.lengths import as_counts, check_lengths, conjugate
 from jaxnpu._src.rnn.packed import (
     PackedSequence,
     Rows,
+    as_packed,
     assemble,
     check_layout,
     checked_rows,
@@ -65,7 +66,7 @@ def pack_padded_sequence(
 @functools.partial(jax.jit, static_argnums=(2, 3))
 @jax.named_scope("npu.rnn.pack")
 def _pack(x: jax.Array, lengths: jax.Array, rows: Rows, batch_first: bool) -> tuple[jax.Array, ...]:
-    x, lengths = gathered((x, lengths.astype(np.int32)))
+    x, lengths = gathered((x, lengths))
     order = jnp.argsort(-lengths, stable=True).astype(np.int32)
     sizes = conjugate(lengths, rows.steps)
     sizes = jnp.where(rows.is_sound(sizes) & (lengths <= rows.steps).all(), sizes, -1)
@@ -120,8 +121,7 @@ def pad_packed_sequence(
     >>> x.tolist(), lengths.tolist()
     ([[1, 2], [-1, 3]], [1, 2])
     """
-    if not isinstance(packed, PackedSequence):
-        raise TypeError(f"packed must be an npu.rnn.PackedSequence, got {type(packed).__name__}")
+    packed = as_packed(packed)
     rows, data = checked_rows(packed), as_array(packed.data, "data")
     longest = (
         np.count_nonzero(np.asarray(packed.batch_sizes)) if is_concrete(packed.batch_sizes) else rows.steps
