@@ -59,6 +59,7 @@ def test_integers_must_be_equal(criterion):
     large = np.full(100000, 2**62, np.int64)
     report = npu.compare(large + (np.arange(large.size) == 7), large, criterion)
     assert (report.passed, report.mismatches, report.max_abs_error) == (False, 1, 1)
+    assert not npu.compare([2**53 + 1], [2.0**53], "exact")
     assert npu.compare(np.int8([1, -2]), np.int64([1, -2]), criterion)
 
 

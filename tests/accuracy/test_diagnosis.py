@@ -29,6 +29,9 @@ def test_another_format(seed):
     tiles, says = nz_by_formula(x * np.float32(1.00001), c0), f"this is FRACTAL_NZ with C0 = {c0}, read as ND"
     assert cause(tiles, x) == cause(tiles.ravel(), x) == says
     assert cause(tiles.ravel()[: x.size].reshape(x.shape), x) == says
+    assert f"side is FRACTAL_NZ with C0 = {c0}, read as ND" in cause(
+        x, tiles.ravel()[: x.size].reshape(x.shape)
+    )
     assert cause(x, tiles) == says.replace("this", "the expected side")
 
 
@@ -38,9 +41,8 @@ def test_another_c0(seed):
     misread = npu.from_physical(nz_by_formula(x, 8).ravel(), "NZ", x.shape, c0=16)
     says = "this is FRACTAL_NZ with C0 = 8, read as FRACTAL_NZ with C0 = 16"
     assert cause(misread, x) == cause(np.asarray(misread), x) == says
-    assert (
-        cause(npu.to_logical(x.ravel(), "NZ", x.shape, c0=16), x)
-        == "this is ND, read as FRACTAL_NZ with C0 = 16"
+    assert cause(npu.to_logical(x.ravel(), "NZ", x.shape, c0=16), x).startswith(
+        "this is ND, read as FRACTAL_NZ"
     )
 
 
@@ -104,6 +106,40 @@ def test_where_errors_gather(seed):
         broken = x.copy()
         broken[region] = rng.choice([0, 9, np.nan])
         assert f"mismatches lie in {says}" in cause(broken, x)
+
+
+def test_shifts_of_small_sparse_and_nearly_constant_data():
+    x, rng = golden(0)
+    for data in (x * 1e-4, 1 + x / 50, x * (rng.random(x.shape) < 0.03), np.exp(x) / 5000):
+        assert cause(np.roll(data, 9, 1), data).startswith("this is shifted by 9 along axis 1")
+
+
+@pytest.mark.parametrize(
+    ("shape", "region", "says"),
+    [
+        ((20, 20), np.s_[16:], "the tail block: rows 16 to 19"),
+        ((32, 32), np.s_[:16, :16], "one tile: rows 0 to 15, columns 0 to 15"),
+        ((100,), np.s_[64:], "the tail, from flat element 64 on"),
+        ((64, 64), np.s_[16:32], "the box [16:32, 0:64]"),
+        ((1000,), np.s_[500:516], "the box [500:516]"),
+    ],
+)
+def test_an_unwritten_part_of_constant_data_is_no_shift(shape, region, says):
+    broken = np.ones(shape, np.float16)
+    broken[region] = 0
+    assert cause(broken, np.ones(shape, np.float16)).endswith(says)
+
+
+@SEEDS
+def test_a_bad_row_among_rounding_errors(seed):
+    x, rng = golden(seed, np.float16)
+    rounded = (x * (1 + 7e-4 * rng.standard_normal(x.shape))).astype(np.float16)
+    assert npu.compare(rounded, x)
+    rounded[5] = 0
+    assert cause(rounded, x).endswith("mismatches lie in row 5")
+    noise = rng.standard_normal(x.shape).astype(np.float16)
+    noise[0] = x[0]
+    assert cause(noise, x) is None
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -103,7 +103,10 @@ def test_convert_with_axes_and_groups():
     run("convert z.bin again.npy --from FRACTAL_Z --groups 2 --to ND --shape 6,2,1,3 --dtype int64")
     x.transpose(0, 2, 3, 1).tofile("op.input.0.6_1_3_2.int64.NHWC.bin")
     run("convert op.input.0.6_1_3_2.int64.NHWC.bin named.npy --to NCHW")
-    for name in ("nchw.npy", "again.npy", "named.npy"):
+    run("convert op.input.0.6_1_3_2.int64.NHWC.bin told.npy --to NCHW --axes NCHW")
+    run("convert told.npy nhwc.npy --from NCHW --to NHWC")
+    assert_same_bits(np.load("nhwc.npy"), x.transpose(0, 2, 3, 1))
+    for name in ("nchw.npy", "again.npy", "named.npy", "told.npy"):
         assert_same_bits(np.load(name), x)
 
 
@@ -162,7 +165,9 @@ def test_compare():
     run("compare golden.npy nz.bin --format NZ")
     run("compare nz.bin nz.bin --format NZ --shape 15x17 --dtype fp16")
     run("compare nz.bin nd.bin --actual-format NZ --shape 15x17 --dtype fp16")
-    assert "this is FRACTAL_NZ with C0 = 16, read as ND" in run("compare nz.bin golden.npy", 1)
+    assert "this is FRACTAL_NZ with C0 = 16, read as ND" in run(
+        "compare nz.bin golden.npy --plot none.png", 1
+    )
     (X + (np.arange(15) == 4)[:, None]).astype(np.float16).tofile("nd.bin")
     report = run("compare nd.bin golden.npy --json --plot errors.svg", 1)
     assert (report["passed"], report["diagnosis"]) == (False, "17 of the 17 mismatches lie in row 4")

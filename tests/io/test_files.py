@@ -102,13 +102,17 @@ def test_npy_as_people_save_it(tmp_path):
         (np.float32(3), {}, np.float32(3)),
         (bf16, {}, bf16),
         (bf16.view(np.uint16), {"dtype": "DT_BF16"}, bf16),
+        (X.astype(ml_dtypes.float8_e5m2), {"dtype": "fp8_e5m2"}, X.astype(ml_dtypes.float8_e5m2)),
+        (X.reshape(1, 3, 5, 17), {"format": "NHWC"}, X.reshape(1, 3, 5, 17)),
         (X.ravel(), {"shape": "15x17"}, X),
         (nz_by_formula(X, 32), {"shape": (15, 17), "format": "NZ"}, X),
     ]:
         np.save(tmp_path / "x.npy", saved)
         assert_same_bits(npu.load(tmp_path / "x.npy", **options), expected)
-    with pytest.raises(ValueError, match="does not convert"):
-        npu.load(tmp_path / "x.npy", dtype="float32")
+    for saved, dtype in ((np.int32, "float32"), (np.uint8, "int4"), (np.float16, "bfloat16")):
+        np.save(tmp_path / "x.npy", X.astype(saved))
+        with pytest.raises(ValueError, match="does not convert"):
+            npu.load(tmp_path / "x.npy", dtype=dtype)
 
 
 def test_npz(tmp_path):
@@ -168,7 +172,7 @@ def test_pytorchs_files(tmp_path):
     torch = needs_torch()
     weights = {"model": {"w": torch.tensor(X).T, "b": torch.ones(2, dtype=torch.bfloat16)}}
     expected = {"model.w": X.T, "model.b": np.ones(2, ml_dtypes.bfloat16)}
-    for name, zipped in (("a.pt", True), ("b.pth", False), ("pytorch_model.bin", True)):
+    for name, zipped in (("a.pt", True), ("b.pth", False), ("pytorch_model.bin", True), ("old.bin", False)):
         torch.save(weights, tmp_path / name, _use_new_zipfile_serialization=zipped)
         assert_tensors_equal(npu.load(tmp_path / name), expected)
     import safetensors.torch

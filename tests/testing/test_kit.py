@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -58,6 +59,17 @@ def test_failures_carry_the_diagnosis():
 def test_layout_invariance_catches(function, case):
     with pytest.raises(AssertionError, match=case):
         testing.assert_layout_invariant(function, labels((3, 5)))
+
+
+def test_keys_and_lists():
+    key = jax.random.key(0)
+    testing.assert_layout_invariant(
+        lambda key, t: (key, t + jax.random.normal(key, t.shape)), key, jnp.ones(2)
+    )
+    testing.assert_tensors_equal(npu.tensor([0.1, 0.2]), [0.1, 0.2])
+    for actual, expected in [(key, jax.random.key(1)), (npu.tensor([1]), [1.5]), (None, jnp.ones(2))]:
+        with pytest.raises(AssertionError):
+            testing.assert_tensors_equal(actual, expected)
 
 
 def test_the_packages_own_operators_are_layout_invariant():

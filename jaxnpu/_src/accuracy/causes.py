@@ -21,6 +21,7 @@ _WORK = 50_000_000  # elements compared in all; nearly constant data fits the pr
 _LONGEST_SHIFT = 1 << 18
 _TILED: dict[int, list[tuple[Format, str | None]]] = {
     2: [(Format.FRACTAL_Z, "ND")],
+    3: [(Format.NC1HWC0, None)],
     4: [
         (Format.NC1HWC0, None),
         (Format.FRACTAL_Z, None),
@@ -46,10 +47,9 @@ def explain(actual: Side, expected: Side, criterion: str) -> str | None:
     causes = [trial.layouts(actual, expected.values)]
     if actual.values.shape == expected.values.shape:
         causes += [trial.types(actual.values, expected.values), trial.shifts(actual.values, expected.values)]
-    if actual.values.shape != expected.values.shape or expected.arrangement.recipe.steps:
-        swapped = trial.layouts(expected, actual.values)
-        at = 0 if expected.values.ndim > actual.values.ndim > 1 else len(causes)  # tiles have more axes
-        causes.insert(at, (cause.replace("this is", "the expected side is", 1) for cause in swapped))
+    swapped = trial.layouts(expected, actual.values)
+    at = 0 if expected.values.ndim > actual.values.ndim > 1 else len(causes)  # tiles have more axes
+    causes.insert(at, (cause.replace("this is", "the expected side is", 1) for cause in swapped))
     return next(itertools.chain(*causes), None)
 
 
@@ -57,6 +57,7 @@ def _tilings(shape: Shape, dtype: np.dtype) -> Iterator[tuple[str, Recipe]]:
     formats = [(Format.FRACTAL_NZ, None), (Format.FRACTAL_ZZ, None)] * (len(shape) > 1) + _TILED.get(
         len(shape), []
     )
+    formats += [(Format.FRACTAL_Z_C04, None)] * (len(shape) == 4 and shape[1] <= 4)
     for (format, axes), c0 in itertools.product(formats, dict.fromkeys((default_c0(dtype), 16, 8, 32, 4))):
         arrangement = Arrangement.of_layout(Layout(format, c0, axes=axes), shape, dtype)
         yield str(arrangement), arrangement.recipe
@@ -108,8 +109,14 @@ class _Trial:
                 if name == read_as and actual.values.shape == shape:
                     continue
                 if self._holds(buffer, known, recipe, expected, probes, cut=actual.values.shape == shape):
-                    same = f"the values agree in order, but the shapes are {actual.values.shape} and {shape}"
-                    yield same if name == read_as else f"this is {name}, read as {read_as}"
+                    cause = f"this is {name}, read as {read_as}"
+                    if name == read_as:
+                        cause = (
+                            f"the values agree in order, but the shapes are {actual.values.shape} and {shape}"
+                        )
+                    elif known is not None and recipe is plain.recipe:  # the data cannot tell these two apart
+                        cause += f"; or the other side is {read_as}, read as {name}"
+                    yield cause
 
     @staticmethod
     def _readings(actual: Side, shape: Shape) -> Iterator[tuple[str, np.ndarray, np.ndarray | None]]:
@@ -174,11 +181,13 @@ class _Trial:
                     # Small integers read as floats are all but zero, and zeros are zeros in any type.
                     if stored.any() and self.judge(bits.view(other), stored).passed:
                         yield f"{side} is {other}, read as {bits.dtype}"
-        swappable = (
-            actual.dtype.isbuiltin == 1 and _roughly_equal(actual[probes].byteswap(), expected[probes]).all()
-        )
-        if swappable and self.judge(actual.byteswap(), expected).passed:
-            yield "this is in the other byte order"
+        if actual.itemsize in (2, 4, 8) and actual.dtype.kind != "c":
+            swapped = actual.view(f"u{actual.itemsize}").byteswap().view(actual.dtype)
+            if (
+                _roughly_equal(swapped[probes], expected[probes]).all()
+                and self.judge(swapped, expected).passed
+            ):
+                yield "this is in the other byte order"
 
     def shifts(self, actual: np.ndarray, expected: np.ndarray) -> Iterator[str]:
         """The values are displaced along an axis, or along memory."""
@@ -188,25 +197,28 @@ class _Trial:
             a, e, bad = (
                 x.ravel() if axis is None else np.moveaxis(x, axis, 0) for x in (actual, expected, beyond)
             )
-            for shift in _likely_shifts(a, e):
+            for shift in _likely_shifts(a, e, bad):
                 there, home = (slice(max(k, 0), len(a) + min(k, 0)) for k in (shift, -shift))
                 # The shift must be what mends the overlap: constant data agrees with any shift of itself.
-                if bad[home].sum() >= max(8, bad[home].size / 4) and self.judge(a[there], e[home]).passed:
+                mended = min(bad[home].sum(), bad[there].sum())
+                if mended >= max(8, bad.sum() / 4) and self.judge(a[there], e[home]).passed:
                     direction = "later" if shift > 0 else "earlier"
                     yield f"this is shifted by {abs(shift)} {where}: values come {direction} than expected"
 
 
-def _likely_shifts(actual: np.ndarray, expected: np.ndarray) -> list[int]:
-    """The few shortest shifts of axis 0 that fit all the probes."""
-    reach = min(len(actual) // 2, _LONGEST_SHIFT)
-    shifts = np.setdiff1d(np.arange(-reach, reach + 1), 0, assume_unique=True)
-    for first, *rest in zip(*_probes(expected.shape), strict=True):
+def _likely_shifts(actual: np.ndarray, expected: np.ndarray, bad: np.ndarray) -> list[int]:
+    """The few shifts of axis 0 that bring a sample of the mismatches nearest to their expected values."""
+    reach, places = min(len(actual) // 2, _LONGEST_SHIFT), np.flatnonzero(bad)
+    shifts = np.arange(1, reach + 1).repeat(2) * np.tile([1, -1], reach)
+    distance, count = np.zeros((2, shifts.size))
+    sample = np.random.default_rng(0).choice(places, min(places.size, 2 * _PROBES), replace=False)
+    for first, *rest in zip(*np.unravel_index(sample, bad.shape), strict=True):
         there = first + shifts
         inside = (there >= 0) & (there < len(actual))
-        shifts = shifts[
-            ~inside | _roughly_equal(actual[(np.where(inside, there, 0), *rest)], expected[(first, *rest)])
-        ]
-    return sorted(shifts.tolist(), key=abs)[:4]
+        found = actual[(slice(None), *rest)][there[inside]].real.astype(np.float64)
+        distance[inside] += np.nan_to_num(np.abs(found - float(expected[(first, *rest)].real)), posinf=0)
+        count += inside
+    return shifts[np.argsort(np.where(count >= 4, distance / count, np.inf), kind="stable")[:3]].tolist()
 
 
 def _roughly_equal(a: np.ndarray, b: np.ndarray) -> np.ndarray:

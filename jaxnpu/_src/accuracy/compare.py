@@ -52,7 +52,7 @@ def compare_buffers(
         passed,
         criterion,
         shape,
-        diagnosis=None if passed else explain(ours, theirs, criterion) or gathering(mask, c0),
+        diagnosis=None if passed else explain(ours, theirs, criterion) or _where(errors, mask, c0),
         mismatches=int(beyond.sum()),
         nonfinite_mismatches=int(errors.unmatched.sum()),
         max_abs_error=float(errors.absolute.max(initial=0)),
@@ -63,3 +63,9 @@ def compare_buffers(
         mismatch_mask=mask,
         c0=c0,
     )
+
+
+def _where(errors: Errors, mask: np.ndarray, c0: int) -> str | None:
+    """Rounding scatters small mismatches everywhere, so the large ones get a look of their own."""
+    large = (errors.relative > 0.05) & (errors.absolute > errors.absolute.max() / 100) | errors.unmatched
+    return gathering(mask, c0) or gathering(mask & large.reshape(mask.shape), c0, "large mismatches")

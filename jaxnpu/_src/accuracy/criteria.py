@@ -43,7 +43,11 @@ class Errors:
     def unequal(self) -> np.ndarray:
         if self.are_integers:  # float64 cannot tell large ones apart
             return _as_builtin(self.actual) != _as_builtin(self.expected)
-        return self.unmatched | (self._split[0] != self._split[1])
+        unequal = self.unmatched | (self._split[0] != self._split[1])
+        for whole, other in ((self.actual, self._split[1]), (self.expected, self._split[0])):
+            if whole.dtype.kind in "iu" and whole.itemsize == 8:
+                unequal |= whole != other.real.astype(whole.dtype)
+        return unequal
 
     @property
     def are_integers(self) -> bool:

@@ -19,22 +19,32 @@ class _Region(NamedTuple):
     name: str
 
 
-def gathering(beyond: np.ndarray, c0: int) -> str | None:
+def gathering(beyond: np.ndarray, c0: int, what: str = "mismatches") -> str | None:
     total = int(beyond.sum())
     if total == 0 or beyond.ndim == 0:
         return None
-    for size, errors, rivals, name in sorted(_regions(beyond, c0)):
-        if size and errors >= _SHARE * total:
+    for size, errors, rivals, name in [*sorted(_regions(beyond, c0)), *_bounds(beyond)]:
+        if errors >= _SHARE * total:
             # An upper bound on the chance that so many scattered errors fall in some such region.
-            log_chance = (
-                math.log(rivals)
-                + _log_comb(total, errors)
-                + _log_comb(size, errors)
-                - _log_comb(beyond.size, errors)
-            )
-            if log_chance < math.log(_CHANCE):
-                return f"{errors} of the {total} mismatches lie in {name}"
+            ways = _log_comb(total, errors) + _log_comb(size, errors) - _log_comb(beyond.size, errors)
+            if math.log(rivals) + ways < math.log(_CHANCE):
+                return f"{errors} of the {total} {what} lie in {name}"
     return None
+
+
+def _bounds(beyond: np.ndarray) -> Iterator[_Region]:
+    """The box and the tail of memory that hold all mismatches, where those are small and mostly wrong."""
+    total, flat = int(beyond.sum()), beyond.ravel()
+    first = int(flat.argmax())
+    tail = flat.size - first
+    if flat[flat.size - 1 - tail // 20 :].any() and tail <= min(2 * total, 0.75 * flat.size):
+        yield _Region(tail, total, flat.size, f"the tail, from flat element {first} on")
+    axes = range(beyond.ndim)
+    spans = [np.flatnonzero(beyond.any(axis=tuple(a for a in axes if a != axis)))[[0, -1]] for axis in axes]
+    size = math.prod(int(last - start + 1) for start, last in spans)
+    if size <= min(2 * total, flat.size / 2):
+        box = ", ".join(f"{start}:{last + 1}" for start, last in spans)
+        yield _Region(size, total, flat.size**2, f"the box [{box}]")
 
 
 def _log_comb(n: int, k: int) -> float:
@@ -49,10 +59,7 @@ def tile_counts(beyond: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 
 def _regions(beyond: np.ndarray, c0: int) -> Iterator[_Region]:
-    first = int(beyond.argmax())
-    yield _Region(
-        beyond.size - first, int(beyond.sum()), beyond.size, f"the tail, from flat element {first} on"
-    )
+    """The worst row, column, index and tile, and the tail blocks."""
     if beyond.ndim == 1:
         return
     *batch, rows, columns = beyond.shape
@@ -84,6 +91,6 @@ def _regions(beyond: np.ndarray, c0: int) -> Iterator[_Region]:
     for axis, block, what in tails + [(1, c0, "channels")] * (beyond.ndim in (4, 5)):
         size = beyond.shape[axis]
         start = (size - 1) // block * block
-        yield region(
-            (*[slice(None)] * axis, slice(start, None)), 1, f"the tail block: {what} {start} to {size - 1}"
-        )
+        if start:
+            index = (*[slice(None)] * axis, slice(start, None))
+            yield region(index, 1, f"the tail block: {what} {start} to {size - 1}")

@@ -1,6 +1,7 @@
 """`compare`."""
 
 import dataclasses
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,11 +53,14 @@ def compare(
         report = _report(*pair, criterion)
         if pairs.misfit and (report.mismatches is not None or "read as" not in str(report.diagnosis)):
             raise pairs.misfit
-        if shown is None or (shown.passed and not report.passed):
+        drawable = report.mismatch_mask is not None and report.mismatch_mask.size
+        if drawable and (shown is None or (shown.passed and not report.passed)):
             shown = report
         reports[name] = report if report is shown else dataclasses.replace(report, mismatch_mask=None)
     if plot and shown is not None:
         save_figure(errors(shown), plot)
+    elif plot:
+        print("no picture: no two tensors of one shape have elements", file=sys.stderr)
     passed = all(reports.values())
     if json:
         tensors = {name: _fields(report) for name, report in reports.items()}

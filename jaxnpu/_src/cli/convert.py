@@ -75,6 +75,8 @@ def convert(
 def _share_out(source: Path, hints: Hints, target: Layout) -> tuple[Hints, Layout]:
     """--c0, --groups and --axes go to each side whose format takes them. OUT has the first claim on --c0."""
     format = hints.with_name(source).format
+    if target.format == Format.NHWC and format in (Format.NCHW, Format.NC1HWC0, Format.FRACTAL_Z):
+        target = replace(target, axes=target.axes or "NCHW")
     if format is not None:
         hints = replace(hints, axes=target.axes)
     if format in _GROUPED:

@@ -57,6 +57,8 @@ def main() -> None:
     signal.signal(
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)
     )  # so that a partial file is removed
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe must not read as "different"
     try:
         app(prog_name="jaxnpu")
     except (ValueError, TypeError, IndexError, OSError, ImportError, MemoryError) as error:

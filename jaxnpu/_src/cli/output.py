@@ -31,5 +31,7 @@ def _strict(value: Any) -> Any:
 
 
 def save_figure(figure: Any, path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+        raise ValueError(f"cannot write {path}: a picture's extension must be .png, .svg, .pdf or .jpg")
     with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower() or "png")
+        figure.savefig(file, format=path.suffix[1:].lower())

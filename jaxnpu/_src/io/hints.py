@@ -58,7 +58,10 @@ class Hints:
         sizes = parse_shape(match[1])
         if format in ROWS and _is_storage(sizes, format):
             return told.or_else(Hints(c0=sizes[-1])) if told.format == format else told
-        return told.or_else(Hints(sizes, axes=_own_axes(format) if told.shape is None else None))
+        if told.shape is None and (own := _own_axes(format)):
+            axes = told.axes or own
+            return replace(told, shape=_logical_shape(sizes, own, axes), axes=axes)
+        return told.or_else(Hints(sizes))
 
     def arrangement(self, buffer: Shape, dtype: np.dtype) -> Arrangement:
         """How a buffer of shape `buffer`, flat or shaped as the storage, holds its values."""
@@ -69,19 +72,24 @@ class Hints:
                     f"data in {layout.format.name} does not show its logical shape; pass shape (--shape)"
                 )
             # Without a shape, the buffer is taken as it lies, and the format names its axes.
-            if own := _own_axes(layout.format):
-                wanted = layout.axes or own
-                if sorted(wanted) != sorted(own) or len(buffer) != len(own):
-                    raise ValueError(f"shape {buffer} and axes {wanted} do not suit the format {own}")
-                layout, buffer_order = replace(layout, axes=wanted), [own.index(axis) for axis in wanted]
-                return Arrangement.of_layout(layout, tuple(buffer[axis] for axis in buffer_order), dtype)
             shape = buffer
+            if own := _own_axes(layout.format):
+                layout = replace(layout, axes=layout.axes or own)
+                shape = _logical_shape(buffer, own, layout.axes or own)
         return Arrangement.of_layout(layout.of_buffer(buffer, shape, dtype), shape, dtype)
 
 
 def _own_axes(format: Format | None) -> str | None:
     """The axes of a format that only permutes them."""
     return format.name if format in (Format.NHWC, Format.HWCN, Format.NDHWC) else None
+
+
+def _logical_shape(sizes: Shape, own: str, axes: str) -> Shape:
+    """Sizes that lie in the order `own`, in the order `axes`."""
+    axes = axes.strip().upper()
+    if sorted(axes) != sorted(own) or len(sizes) != len(own):
+        raise ValueError(f"sizes {sizes} and axes {axes} do not suit the format {own}")
+    return tuple(sizes[own.index(axis)] for axis in axes)
 
 
 def _is_storage(sizes: Shape, format: Format) -> bool:

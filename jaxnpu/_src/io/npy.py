@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import math
 import warnings
 import zipfile
@@ -14,9 +15,10 @@ from numpy.lib import format as npy_format
 
 from jaxnpu._src.io.entry import Contents, Entry, reading
 from jaxnpu._src.layout.arrangement import Arrangement
-from jaxnpu._src.layout.dtypes import parse_dtype
+from jaxnpu._src.layout.dtypes import bit_width, parse_dtype
 from jaxnpu._src.layout.spelling import check_shape
 
+_MAX_HEADER = 10_000
 _DEFLATE_LIMIT = 1032  # no deflated stream expands by more
 
 
@@ -57,12 +59,14 @@ def _entry(
     size: int,
     wanted: np.dtype | None,
 ) -> Entry:
-    with opened() as file, warnings.catch_warnings(action="ignore"):
-        old = npy_format.read_magic(file) == (1, 0)
-        shape, fortran, saved = (
-            npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-        )(file)
-        start = file.tell()
+    with opened() as file:
+        # NumPy writes float8_e5m2 under a name that it cannot read.
+        header = io.BytesIO(file.read(_MAX_HEADER + 12).replace(b"'<f1'", b"'|V1'", 1))
+    old = npy_format.read_magic(header) == (1, 0)
+    with warnings.catch_warnings(action="ignore"):
+        read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+        shape, fortran, saved = read_header(header, max_header_size=_MAX_HEADER)
+    start = header.tell()
     dtype, count = _element_type(saved, wanted), math.prod(check_shape(shape)) * saved.itemsize
     if count != size - start:
         raise ValueError(f"its header describes {count} bytes of data, but {size - start} follow it")
@@ -82,8 +86,10 @@ def _element_type(saved: np.dtype, wanted: np.dtype | None) -> np.dtype:
         raise ValueError("it holds pickled Python objects, which are never loaded")
     if saved.names or saved.kind not in "biufcV":
         raise _NotNumbersError(f"it holds {saved}, not numbers")
-    if wanted is not None and wanted.itemsize == saved.itemsize and saved.kind in "Viu":
-        return wanted
+    if wanted is not None and wanted.itemsize == saved.itemsize:
+        carried = saved.kind in "iu" and wanted.isbuiltin != 1 and bit_width(wanted) > 4
+        if saved.kind == "V" or carried:
+            return wanted
     if saved.kind != "V":
         return parse_dtype(saved)
     if saved.itemsize != 2:

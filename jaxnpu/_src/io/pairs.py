@@ -63,7 +63,11 @@ def open_pairs(
             misfit, flat = error, open_raw(paths[side], Hints((count,), own.dtype))
             sides[side] = Contents({"": flat}, is_checkpoint=False)
     actual, expected = sides[0].entries, sides[1].entries
-    if sides[0].is_checkpoint and sides[1].is_checkpoint and max(len(actual), len(expected)) > 1:
+    if (
+        sides[0].is_checkpoint
+        and sides[1].is_checkpoint
+        and (len(actual | expected) == 1 or len(actual) + len(expected) > 2)
+    ):
         return Pairs({name: (actual.get(name), expected.get(name)) for name in expected | actual})
     return Pairs({None: (_single(paths[0], sides[0]), _single(paths[1], sides[1]))}, misfit)
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from jaxnpu._src.io.entry import Contents, Entry, reading
 from jaxnpu._src.layout.arrangement import Arrangement
-from jaxnpu._src.layout.dtypes import parse_dtype
+from jaxnpu._src.layout.dtypes import NAMES, parse_dtype
 from jaxnpu._src.layout.extras import require
 from jaxnpu._src.layout.namespaces import is_torch, to_numpy
 from jaxnpu._src.layout.spelling import check_shape
 
+_OLD_MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)
 _REMAP_AFTER = 128 << 20  # bytes
 _MOST_BROADCAST = 1 << 30  # bytes by which an expanded tensor may exceed its storage
 
@@ -26,7 +27,7 @@ def is_checkpoint(path: Path) -> bool:
     """Whether a file is what `torch.save` writes, as `pytorch_model.bin` is."""
     with path.open("rb") as file:
         start = file.read(512)
-    return start.startswith(b"PK\x03\x04") and b"/data.pkl" in start
+    return start.startswith(_OLD_MAGIC) or (start.startswith(b"PK\x03\x04") and b"/data.pkl" in start)
 
 
 class _Checkpoint:
@@ -74,9 +75,14 @@ def open_pytorch(path: Path) -> Contents:
         if not is_torch(item):
             skipped[name] = f"it is a {type(item).__name__}, not a tensor"
             continue
+        if (
+            str(item.layout) != "torch.strided"
+            or item.is_meta
+            or str(item.dtype).removeprefix("torch.") not in NAMES
+        ):
+            skipped[name] = f"it is sparse, has no data, or has an unsupported type ({item.dtype})"
+            continue
         with reading(path, "PyTorch weights"):
-            if str(item.layout) != "torch.strided" or item.is_meta:
-                raise ValueError(f"{name!r} is sparse or has no data")
             if item.nbytes > item.untyped_storage().nbytes() + _MOST_BROADCAST:
                 raise ValueError(f"{name!r} claims {item.nbytes} bytes, far more than the file holds for it")
             arrangement = Arrangement.plain(check_shape(tuple(item.shape)))

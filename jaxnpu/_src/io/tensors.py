@@ -69,7 +69,8 @@ def load(
     )
     if contents.skipped:
         warnings.warn(
-            f"{path} also holds items that are no tensors: {list(contents.skipped)[:5]}", stacklevel=2
+            f"{path} also holds items that are no tensors, or cannot be read: {list(contents.skipped)[:5]}",
+            stacklevel=2,
         )
     tensors = {}
     for name, entry in contents.entries.items():

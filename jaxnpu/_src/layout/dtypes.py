@@ -48,7 +48,9 @@ Element = np.dtype | TypeName
 def parse_type_name(dtype: DTypeLike) -> TypeName:
     """Takes a NumPy, JAX or PyTorch type, or a name such as `fp16`, `half` or `DT_FLOAT16`."""
     if isinstance(dtype, str) or type(dtype).__module__ == "torch":
-        name = re.sub(r"^(torch\.|numpy\.|np\.|jnp\.|dt_|acl_)", "", str(dtype).strip().lower())
+        name = re.sub(
+            r"^(torch\.|numpy\.|np\.|jnp\.|dt_|acl_)", "", str(dtype).strip().lower().removesuffix("_t")
+        )
         name = re.sub(r"^(fp|f(?=16|32|64|8_))", "float", name)
         name = _ALIASES.get(name, name)
     else:

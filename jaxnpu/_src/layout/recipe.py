@@ -47,6 +47,10 @@ class Recipe:
         return any(step.operation == "pad" for step in self.steps)
 
     def then(self, operation: Operation, argument: Sequence[int]) -> Self:
+        if operation == "permute" and self.steps and (last := self.steps[-1]).operation == "permute":
+            return type(self)(self.shape, self.steps[:-1]).then(
+                "permute", [last.argument[a] for a in argument]
+            )
         idle = tuple(range(len(self.sizes))) if operation == "permute" else self.sizes
         if tuple(argument) == idle:
             return self

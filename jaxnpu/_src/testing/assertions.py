@@ -12,7 +12,7 @@ from jaxnpu._src.core.arrays import as_array
 from jaxnpu._src.core.factories import empty, empty_strided, from_physical, tensor
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.layout.descriptor import holds
-from jaxnpu._src.layout.dtypes import uninitialised
+from jaxnpu._src.layout.dtypes import is_float, parse_dtype, uninitialised
 from jaxnpu._src.layout.formats import BASE_OF, by_rank
 from jaxnpu._src.layout.namespaces import to_numpy
 from jaxnpu._src.layout.shapes import row_major
@@ -24,18 +24,32 @@ def _is_tensor(x: Any) -> bool:
     return isinstance(x, NpuTensor)
 
 
+def _is_key(x: Any) -> bool:
+    return isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _plain(x: Any) -> Any:
+    return jax.random.key_data(x) if _is_key(x) else x
+
+
+def _listed(values: Any, beside: Any) -> Any:
+    """Nested lists as an array in the type of the array beside them, unless that would change an integer."""
+    if not (isinstance(values, list | tuple) and hasattr(beside, "dtype")):
+        return values
+    array, dtype = np.asarray(values), parse_dtype(beside.dtype)
+    return array.astype(dtype) if is_float(dtype) or np.array_equal(array.astype(dtype), array) else array
+
+
 def _pairs(actual: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:
     """The leaves of two trees, in which a tensor is one leaf. An array may be set against nested lists."""
-    if hasattr(actual, "shape") or hasattr(expected, "shape"):
-        yield "", actual, expected
-        return
+    actual, expected = _listed(actual, expected), _listed(expected, actual)
     (ours, structure), (theirs, wanted) = (
         jax.tree.flatten_with_path(x, _is_tensor) for x in (actual, expected)
     )
     if not operator.eq(structure, wanted):
         raise AssertionError(f"the trees differ: {structure} against {wanted}")
     for (path, a), (_, e) in zip(ours, theirs, strict=True):
-        yield f" at {jax.tree_util.keystr(path)}" if path else "", a, e
+        yield f" at {jax.tree_util.keystr(path)}" if path else "", _plain(a), _plain(e)
 
 
 def assert_tensors_equal(actual: Any, expected: Any, *, check_layout: bool = False) -> None:
@@ -79,7 +93,7 @@ def assert_layout_invariant(function: Callable[..., Any], *inputs: Any, criterio
     ...
     """
     paths, structure = jax.tree.flatten_with_path(inputs, _is_tensor)
-    leaves = [tensor(x) if hasattr(x, "shape") else x for _, x in paths]
+    leaves = [tensor(x) if hasattr(x, "shape") and not _is_key(x) else x for _, x in paths]
     if not any(map(_is_tensor, leaves)):
         raise ValueError("inputs must hold at least one tensor or array")
     expected = function(*jax.tree.unflatten(structure, leaves))

@@ -88,6 +88,8 @@ def tensors(
         wanted = None if format is None else parse_format(_given(draw, format))
         if shape is not None:
             sizes = as_shape(_given(draw, shape))
+            if wanted is not None and any(isinstance(x, _st().SearchStrategy) for x in (shape, format)):
+                require("hypothesis", "testing").assume(holds(wanted, sizes))
         elif wanted is None:
             sizes = draw(shapes())
         else:
