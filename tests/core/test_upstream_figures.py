@@ -141,7 +141,7 @@ class Replay:
     def holds(self, name, wanted):
         t = self.t
         if name == "format" and self.chip == "Ascend950" and t.dtype.itemsize == 4 and wanted == 29:
-            return t.format == 50  # upstream's source, and its test of serialisation, against this test
+            return t.format == 50  # counted below
         match name:
             case "format" | "nbytes":
                 return getattr(t, name) == wanted
@@ -158,6 +158,17 @@ class Replay:
             "nbytes_at_least": lambda: t.nbytes >= wanted,
             "storage_numel_at_most": lambda: t.data.size <= wanted,
         }[name]()
+
+
+def test_the_cases_that_are_not_relied_on_for_the_950():
+    """They assert id 29 for float32, where upstream's source and its test of serialisation allow 50."""
+    on_950 = [case for case in figures("descriptor") if "Ascend950" in (case["chips"] or ())]
+    doubtful = [
+        c["test"]
+        for c in on_950
+        if c["steps"][0]["dtype"] == "float32" and c["steps"][-1].get("format") == 29
+    ]
+    assert doubtful == ["test_nd_to_nz_format_id_float32", "test_3d_nd_to_nz_float32"]
 
 
 def variants(step):

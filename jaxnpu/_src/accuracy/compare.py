@@ -1,13 +1,17 @@
-"""`compare`."""
+"""`compare`: the figures, and the order in which explanations are tried."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
-from jaxnpu._src.accuracy.causes import Side, explain
 from jaxnpu._src.accuracy.criteria import Errors, judge, parse_criterion
 from jaxnpu._src.accuracy.regions import gathering
 from jaxnpu._src.accuracy.report import Report
+from jaxnpu._src.accuracy.shifts import shifts
+from jaxnpu._src.accuracy.trial import Side
+from jaxnpu._src.accuracy.wrong_layout import wrong_layouts
+from jaxnpu._src.accuracy.wrong_type import wrong_types
 from jaxnpu._src.layout.arrangement import Arrangement, on_host
 from jaxnpu._src.layout.dtypes import default_c0, parse_dtype
 
@@ -38,7 +42,7 @@ def compare_buffers(
     )
     shape = theirs.values.shape
     if ours.values.shape != shape:
-        cause = explain(ours, theirs, criterion)
+        cause = _cause(ours, theirs, None, criterion)
         return Report(False, criterion, shape, cause or f"the shape is {ours.values.shape}, not {shape}")
     errors = Errors(ours.values.ravel(), theirs.values.ravel())
     passed, beyond = judge(errors, criterion)
@@ -52,7 +56,7 @@ def compare_buffers(
         passed,
         criterion,
         shape,
-        diagnosis=None if passed else explain(ours, theirs, criterion) or _where(errors, mask, c0),
+        diagnosis=None if passed else _cause(ours, theirs, mask, criterion) or _where(errors, mask, c0),
         mismatches=int(beyond.sum()),
         nonfinite_mismatches=int(errors.unmatched.sum()),
         max_abs_error=float(errors.absolute.max(initial=0)),
@@ -63,6 +67,18 @@ def compare_buffers(
         mismatch_mask=mask,
         c0=c0,
     )
+
+
+def _cause(actual: Side, expected: Side, mismatches: np.ndarray | None, criterion: str) -> str | None:
+    """The first explanation that makes the data agree. `mismatches` is None if the shapes differ."""
+    a, e = actual.values, expected.values
+    causes = [wrong_layouts(actual, e, "this", criterion)]
+    if mismatches is not None:
+        causes += [wrong_types(a, e, "this", criterion), wrong_types(e, a, "the expected side", criterion)]
+        causes.append(shifts(a, e, mismatches, criterion))
+    at = 0 if e.ndim > a.ndim > 1 else len(causes)  # tiles have more axes than their matrix
+    causes.insert(at, wrong_layouts(expected, a, "the expected side", criterion))
+    return next(itertools.chain(*causes), None)
 
 
 def _where(errors: Errors, mask: np.ndarray, c0: int) -> str | None:

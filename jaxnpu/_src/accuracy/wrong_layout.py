@@ -1,0 +1,127 @@
+"""The explanation that bytes in one layout were read as another. A transpose counts as a layout."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxnpu._src.accuracy.trial import Side, probes_of, share_near, verdict
+from jaxnpu._src.layout.arrangement import Arrangement
+from jaxnpu._src.layout.convert import Layout
+from jaxnpu._src.layout.dtypes import default_c0
+from jaxnpu._src.layout.executor import run
+from jaxnpu._src.layout.formats import Format
+from jaxnpu._src.layout.recipe import Recipe
+from jaxnpu._src.layout.shapes import Shape
+
+_WORK = 50_000_000  # elements compared in all; nearly constant data fits the probes of every layout
+_TILED: dict[int, list[tuple[Format, str | None]]] = {
+    2: [(Format.FRACTAL_Z, "ND")],
+    3: [(Format.NC1HWC0, None)],
+    4: [
+        (Format.NC1HWC0, None),
+        (Format.FRACTAL_Z, None),
+        (Format.NC1HWC0, "NHWC"),
+        (Format.FRACTAL_Z, "HWCN"),
+    ],
+    5: [(Format.NDC1HWC0, None), (Format.FRACTAL_Z_3D, None)],
+}
+_PERMUTED = {(0, 2, 3, 1): "NHWC", (2, 3, 1, 0): "HWCN", (0, 2, 3, 4, 1): "NDHWC"}
+
+
+class _Reading(NamedTuple):
+    """A flat buffer that the values may have been read from. Of a supposed one, only part is `known`."""
+
+    name: str
+    buffer: np.ndarray
+    known: np.ndarray | None = None
+
+
+def wrong_layouts(side: Side, other: np.ndarray, subject: str, criterion: str) -> Iterator[str]:
+    """The layouts in which the bytes of `side` are the values `other`."""
+    shape, same_shape = other.shape, side.values.shape == other.shape
+    if not shape or not other.size:
+        return
+    plain = Arrangement.plain(shape)
+    layouts = [(str(plain), plain.recipe), *_transposes(shape), *_tilings(shape, side.values.dtype)]
+    probes = probes_of(shape)
+    # A side of the right shape may be a longer buffer cut short. Otherwise the lengths must agree.
+    likely = (
+        (reading, name, recipe)
+        for reading in _readings(side, shape)
+        for name, recipe in layouts
+        if (name != reading.name if same_shape else math.prod(recipe.sizes) == reading.buffer.size)
+        and _fits_probes(reading, recipe.locate(probes), other[probes])
+    )
+    for reading, name, recipe in itertools.islice(likely, max(4, _WORK // other.size)):
+        if not _fits(reading, recipe, other, criterion):
+            continue
+        cause = f"{subject} is {name}, read as {reading.name}"
+        if name == reading.name:
+            yield f"the values agree in order, but the shapes are {side.values.shape} and {shape}"
+        elif reading.known is not None and recipe is plain.recipe:  # the data cannot tell these two apart
+            yield f"{cause}; or the other side is {reading.name}, read as {name}"
+        else:
+            yield cause
+
+
+def _tilings(shape: Shape, dtype: np.dtype) -> Iterator[tuple[str, Recipe]]:
+    formats = list(_TILED.get(len(shape), []))
+    if len(shape) > 1:
+        formats[:0] = [(Format.FRACTAL_NZ, None), (Format.FRACTAL_ZZ, None)]
+    if len(shape) == 4 and shape[1] <= 4:
+        formats.append((Format.FRACTAL_Z_C04, None))
+    for (format, axes), c0 in itertools.product(formats, dict.fromkeys((default_c0(dtype), 16, 8, 32, 4))):
+        arrangement = Arrangement.of_layout(Layout(format, c0, axes=axes), shape, dtype)
+        yield str(arrangement), arrangement.recipe
+
+
+def _last_two_swapped(rank: int) -> Shape:
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def _transposes(shape: Shape) -> Iterator[tuple[str, Recipe]]:
+    rank = len(shape)
+    orders = list(itertools.permutations(range(rank)))[1:] if rank <= 5 else [_last_two_swapped(rank)]
+    for order in orders:
+        name = "the transpose" if rank == 2 else f"the transpose with axes {order}"
+        name = f"{_PERMUTED[order]} ({name})" if order in _PERMUTED else name
+        yield name, Recipe(shape).then("permute", order)
+
+
+def _readings(side: Side, shape: Shape) -> Iterator[_Reading]:
+    values = side.values
+    if side.arrangement.placement.is_whole and side.arrangement.recipe.steps:
+        yield _Reading(str(side.arrangement), side.data.ravel())
+    yield _Reading(str(Arrangement.plain(shape)), values.ravel())
+    if values.shape == shape and len(shape) > 1:
+        swap = Recipe(shape).then("permute", _last_two_swapped(len(shape)))
+        for name, recipe in [("its transpose", swap), *_tilings(shape, values.dtype)]:
+            if math.prod(recipe.sizes) <= 16 * values.size:
+                yield _Reading(name, run(recipe, values).ravel(), _real_places(recipe))
+
+
+def _real_places(recipe: Recipe) -> np.ndarray:
+    return run(recipe, np.ones(recipe.shape, np.bool_)).ravel()
+
+
+def _fits_probes(reading: _Reading, places: np.ndarray, wanted: np.ndarray) -> bool:
+    seen = places < reading.buffer.size
+    if reading.known is not None:
+        seen[seen] = reading.known[places[seen]]
+    return share_near(reading.buffer[places[seen]], wanted[seen]) > 0.75
+
+
+def _fits(reading: _Reading, recipe: Recipe, values: np.ndarray, criterion: str) -> bool:
+    size = min(math.prod(recipe.sizes), reading.buffer.size)
+    real = _real_places(recipe)[:size] & (reading.known is None or reading.known[:size])
+    wanted = run(recipe, values).ravel()[:size][real]
+    if wanted.size < values.size:
+        # Part of the data proves a layout only where it is varied, and is not in its row-major place.
+        numbers = run(recipe, np.arange(values.size).reshape(values.shape)).ravel()[:size]
+        moved = wanted[(numbers != np.arange(size))[real]]
+        if len(np.unique(moved)) < 8 or (reading.known is not None and wanted.size < values.size / 2):
+            return False
+    return verdict(reading.buffer[:size][real], wanted, criterion).passed
