@@ -24,7 +24,7 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
     text, names = page.read_text(), {}
     for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", text):
         assert (page.parent / target).exists(), target
-    if "import torch" in text:
+    if re.search(r"import [\w, ]*\btorch\b", text):
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
