@@ -102,6 +102,15 @@ def is_concrete(x: Any) -> bool:
     return not any(map(is_traced, jax.tree.leaves(x)))
 
 
+def known_or_traced(x: Any, name: str) -> Any:
+    """Indices, masks or lengths: on the host if their values are known, where 64 bits need no x64 mode."""
+    return to_numpy(x) if is_concrete(x) else as_array(x, name)
+
+
+def is_typed_key(x: Any) -> bool:
+    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
 def index_dtype(elements: int, what: str) -> np.dtype:
     """A type that can count to `elements`. Past 2^31, JAX's 32-bit indices would wrap in silence."""
     if elements < 2**31:

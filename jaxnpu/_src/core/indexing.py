@@ -7,9 +7,13 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_array, as_values, index_dtype, is_concrete, saturated_int32
+from jaxnpu._src.core.arrays import (
+    as_values,
+    index_dtype,
+    known_or_traced,
+    saturated_int32,
+)
 from jaxnpu._src.layout.dtypes import is_integer, uninitialised
-from jaxnpu._src.layout.namespaces import to_numpy
 from jaxnpu._src.layout.shapes import Shape
 from jaxnpu._src.layout.view import NewAxis, View
 
@@ -60,7 +64,7 @@ def _parse(entry: Any) -> list[Any]:
         return [entry]
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
         return [int(entry)]
-    array = to_numpy(entry) if is_concrete(entry) else as_array(entry, "index")
+    array = known_or_traced(entry, "index")
     if array.dtype == np.bool_:
         if not isinstance(array, np.ndarray):
             raise IndexError(

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_array, index_dtype, is_concrete
+from jaxnpu._src.core.arrays import index_dtype, is_concrete, known_or_traced
 from jaxnpu._src.core.copies import formats_of, prepare_out, resize
 from jaxnpu._src.core.factories import empty
 from jaxnpu._src.core.tensor import NpuTensor, as_tensor
 from jaxnpu._src.layout.chips import DEFAULT_CHIP, ChipLike, parse_chip, takes_legacy_path
-from jaxnpu._src.layout.namespaces import to_numpy
 from jaxnpu._src.layout.shapes import as_int
 
 
@@ -31,7 +30,7 @@ def masked_select(
     t, chip = as_tensor(t), parse_chip(chip)
     formats = formats_of([t, mask] if isinstance(mask, NpuTensor) else [t], out)
     legacy = takes_legacy_path(chip, "masked_select", *formats)
-    mask = to_numpy(mask) if is_concrete(mask) else as_array(mask, "mask")
+    mask = known_or_traced(mask, "mask")
     if mask.dtype != np.bool_:
         raise TypeError(f"mask must be boolean, got {mask.dtype}")
     try:

@@ -24,7 +24,7 @@ def is_headerless(path: Path) -> bool:
 
 
 def open_file(path: Path, hints: Hints, select: Callable[[Contents], Contents] = lambda c: c) -> Contents:
-    """Reads a file's header. Hints describe one tensor, so `select` must leave one if there are any."""
+    """Reads a file's header. The hints apply to each tensor that `select` leaves."""
     suffix = path.suffix.lower()
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")

@@ -95,7 +95,7 @@ def _logical_shape(sizes: Shape, own: str, axes: str) -> Shape:
 def _is_storage(sizes: Shape, format: Format) -> bool:
     """Whether the sizes in a file's name are the tiles', as msprobe writes them, and not the logical ones."""
     row = ROWS[format]
-    rank = len(re.findall(r"\(.*?\)|\w+", row.physical)) + row.diagonal
+    rank = len(row.storage_axes) + row.diagonal
     ranked = len(sizes) >= rank if "*" in row.physical else len(sizes) == rank
     return (
         row.tiled

@@ -42,6 +42,11 @@ class Row:
     def tiled(self) -> bool:
         return "0" in self.physical
 
+    @property
+    def storage_axes(self) -> list[str]:
+        """`physical` without its batch axes, with each bracket as one entry."""
+        return re.findall(r"\(.*?\)|\w+", self.physical)
+
 
 def _group(recipe: Recipe, c0: int, groups: int) -> Recipe:
     """(N, C, ...) to (G, N, C, ...): as many groups as fill whole tiles share one block's diagonal."""
@@ -168,6 +173,6 @@ def _arrange(recipe: Recipe, row: Row, c0: int) -> Recipe:
         recipe = recipe.split(batch + at, block)
         names[at : at + 1] = [f"{name}1", f"{name}0"]
     recipe = recipe.then("permute", (*range(batch), *(batch + names.index(name) for name in physical)))
-    for at, group in enumerate(re.findall(r"\(.*?\)|\w+", row.physical)):
+    for at, group in enumerate(row.storage_axes):
         recipe = recipe.merge(batch + at, len(group.split()))
     return recipe.diagonal(-1) if row.diagonal else recipe

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from jaxnpu._src.layout.shapes import ceil_div
 from jaxnpu._src.layout.view import View
 from jaxnpu._src.plot.canvas import new_figure
 from jaxnpu._src.random.plan import SlicePlan
@@ -20,7 +21,7 @@ def plan(plan: SlicePlan) -> "Figure":
     """
     if not isinstance(plan, SlicePlan):
         raise TypeError(f"plan must come from npu.random.slice_plan, got {type(plan).__name__}")
-    together = -(-len(plan) // _MOST_BARS)
+    together = ceil_div(len(plan), _MOST_BARS)
     firsts = range(0, len(plan), together)
     title = f"{plan.dtype} {plan.shape}: {len(plan)} block{'s' * (len(plan) > 1)}"
     figure = new_figure(9, 1.3 + 0.3 * len(firsts), title)

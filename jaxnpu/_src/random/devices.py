@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from jaxnpu._src.layout.chips import Chip, chip_name
+from jaxnpu._src.layout.chips import Chip
 from jaxnpu._src.layout.shapes import as_int, ceil_div
 
 BLOCK_THREADS = 256
@@ -61,7 +61,7 @@ def parse_device(device: DeviceLike) -> Device:
         return _BY_KEY[_key(name)]
     if _key(name) == "H100":
         raise ValueError("device 'H100' stands for two cards with different streams: H100-SXM and H100-PCIe")
-    if chip_name(name) or _key(name).startswith(("910", "310")):
+    if _key(name).startswith(("910", "310")):
         raise ValueError(
             f"the random stream of the {name} is not known: no output of a chip before the 950 was found to "
             "check a model against. Ascend950 is the one Ascend device here"

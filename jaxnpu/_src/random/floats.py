@@ -45,11 +45,8 @@ def fused_multiply_add(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
     )
 
 
-_HALF_PI = (
-    1.5703125,
-    4.837512969970703e-04,
-    7.549790126404332e-08,
-)  # short parts, so that multiples are exact
+# In short parts, so that their multiples are exact.
+_HALF_PI = (1.5703125, 4.837512969970703e-04, 7.549790126404332e-08)
 
 
 def sine(angle: jax.Array, quarter_turns: jax.Array) -> jax.Array:

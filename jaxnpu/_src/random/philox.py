@@ -204,7 +204,7 @@ class Philox:
         request = Request.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
         # torch_npu takes the range as a signed number when it reserves counters.
         overflows = self._device == ASCEND_950 and minval is not None and transform.count >= 2**63
-        values, _ = self._draw(request, transform, lanes=transform.lanes)
+        values = self._values(request, transform, lanes=transform.lanes)
         return values, self._advanced(request.advance(4 if overflows else transform.lanes))
 
     def bernoulli(
@@ -278,12 +278,14 @@ class Philox:
         order = permutation.permute(self._one_state, request.grid(2), tie_offset) if n else jnp.zeros(0)
         return NpuTensor._of(order.astype(dtype)), self._advanced(advance)
 
-    def _draw(
+    def _values(
         self, request: Request, transform: Callable[..., jax.Array], *parameters: Any, lanes: int = 4
-    ) -> Draw:
+    ) -> NpuTensor:
         state = on_mesh(self._one_state, request.sharding)
-        values = _sample(transform, request.sharding, state, request.grid(lanes), *parameters)
-        return request.result(values), self._advanced(request.advance(lanes))
+        return request.result(_sample(transform, request.sharding, state, request.grid(lanes), *parameters))
+
+    def _draw(self, request: Request, transform: Callable[..., jax.Array], *parameters: Any) -> Draw:
+        return self._values(request, transform, *parameters), self._advanced(request.advance(4))
 
     @property
     def _one_state(self) -> State:

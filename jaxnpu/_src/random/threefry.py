@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.random import define_prng_impl, threefry2x32_p
 from jax.sharding import NamedSharding
 
-from jaxnpu._src.core.arrays import as_array, as_dtype
+from jaxnpu._src.core.arrays import as_array, as_dtype, is_typed_key
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.layout.dtypes import DTypeLike, is_float, is_integer
 from jaxnpu._src.layout.formats import FormatLike
@@ -39,7 +39,7 @@ from jaxnpu._src.random.words import U64
 
 def key_words(key: Any) -> jax.Array:
     """The two words of a typed or raw threefry key."""
-    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+    if is_typed_key(key):
         if (implementation := jax.random.key_impl(key)) != "threefry2x32":
             raise TypeError(f"key must be a threefry2x32 key, got one of {implementation}")
         key = jax.random.key_data(key)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxnpu._src.layout.namespaces import to_numpy
-from jaxnpu._src.layout.shapes import as_int
+from jaxnpu._src.layout.shapes import as_int, ceil_div
 
 _MAX_CANDIDATES = 1024
 
@@ -31,7 +31,7 @@ def choose_capacities(batches: Iterable[Any], count: int = 4, *, steps: int = 1)
         raise ValueError("batches is empty, so there is nothing to fit capacities to")
     totals = np.sort(-(-totals // steps) * steps)
     sizes = np.unique(totals)
-    sizes = sizes[::-1][:: -(-sizes.size // _MAX_CANDIDATES)][::-1]
+    sizes = sizes[::-1][:: ceil_div(sizes.size, _MAX_CANDIDATES)][::-1]
     served = np.searchsorted(totals, sizes, side="right")
     # best[j] is the fewest rows for the batches up to sizes[j], when that is the largest capacity.
     added = np.where(sizes[:, None] <= sizes, (served - served[:, None]) * sizes.astype(float), np.inf)

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn import sigmoid
 
+from jaxnpu._src.rnn.weights import GRU_GATES, LSTM_GATES
+
 State = tuple[jax.Array, ...]  # h first
 Weights = dict[str, jax.Array]
 
@@ -59,7 +61,7 @@ class Cell(abc.ABC):
 
 
 class Lstm(Cell):
-    name, gates = "lstm", 4
+    name, gates = "lstm", LSTM_GATES
 
     def prepare(self, weights: Weights) -> Weights:
         """The device takes one bias: the sum, in the input's type."""
@@ -79,7 +81,7 @@ class Lstm(Cell):
 
 
 class Gru(Cell):
-    name, gates = "gru", 3
+    name, gates = "gru", GRU_GATES
 
     def sums(self, x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array:
         """The candidate's two products stay apart, since the reset gate scales only one."""

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_array, is_concrete, saturated_int32
+from jaxnpu._src.core.arrays import known_or_traced, saturated_int32
 from jaxnpu._src.layout.dtypes import is_integer
-from jaxnpu._src.layout.namespaces import Array, to_numpy
+from jaxnpu._src.layout.namespaces import Array
 
 
 def as_counts(counts: Any, name: str) -> Array:
     """A vector of integers: a NumPy array if its values are known. 64-bit ones need no x64 mode."""
-    counts = to_numpy(counts) if is_concrete(counts) else as_array(counts, name)
+    counts = known_or_traced(counts, name)
     if counts.ndim != 1:
         raise ValueError(f"{name} must have one axis, got shape {counts.shape}")
     if counts.size == 0:

@@ -8,28 +8,20 @@ import jax
 import numpy as np
 
 from jaxnpu._src.accuracy.compare import compare
-from jaxnpu._src.core.arrays import as_array
+from jaxnpu._src.core.arrays import as_array, is_typed_key
 from jaxnpu._src.core.factories import empty, empty_strided, from_physical, tensor
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.layout.descriptor import holds
 from jaxnpu._src.layout.dtypes import is_float, parse_dtype, uninitialised
 from jaxnpu._src.layout.formats import BASE_OF, by_rank
-from jaxnpu._src.layout.namespaces import to_numpy
+from jaxnpu._src.layout.namespaces import is_tensor, to_numpy
 from jaxnpu._src.layout.shapes import row_major
 
 _LAYOUT = ("format", "origin_format", "storage_sizes", "base_sizes", "strides", "offset")
 
 
-def _is_tensor(x: Any) -> bool:
-    return isinstance(x, NpuTensor)
-
-
-def _is_key(x: Any) -> bool:
-    return isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
 def _plain(x: Any) -> Any:
-    return jax.random.key_data(x) if _is_key(x) else x
+    return jax.random.key_data(x) if is_typed_key(x) else x
 
 
 def _listed(values: Any, beside: Any) -> Any:
@@ -44,7 +36,7 @@ def _pairs(actual: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:
     """The leaves of two trees, in which a tensor is one leaf. An array may be set against nested lists."""
     actual, expected = _listed(actual, expected), _listed(expected, actual)
     (ours, structure), (theirs, wanted) = (
-        jax.tree.flatten_with_path(x, _is_tensor) for x in (actual, expected)
+        jax.tree.flatten_with_path(x, is_tensor) for x in (actual, expected)
     )
     if not operator.eq(structure, wanted):
         raise AssertionError(f"the trees differ: {structure} against {wanted}")
@@ -60,8 +52,8 @@ def assert_tensors_equal(actual: Any, expected: Any, *, check_layout: bool = Fal
     >>> npu.testing.assert_tensors_equal(npu.ones((2, 3), format="NZ"), npu.ones((3, 2)).T)
     """
     for where, a, e in _pairs(actual, expected):
-        names = ("dtype", *_LAYOUT) if check_layout and _is_tensor(a) and _is_tensor(e) else ("dtype",)
-        a, e = (x if _is_tensor(x) or not hasattr(x, "dtype") else to_numpy(x) for x in (a, e))
+        names = ("dtype", *_LAYOUT) if check_layout and is_tensor(a) and is_tensor(e) else ("dtype",)
+        a, e = (x if is_tensor(x) or not hasattr(x, "dtype") else to_numpy(x) for x in (a, e))
         problems = [] if (report := compare(a, e, "exact")) else [str(report)]
         for name in names:
             if hasattr(a, name) and hasattr(e, name) and getattr(a, name) != getattr(e, name):
@@ -92,13 +84,13 @@ def assert_layout_invariant(function: Callable[..., Any], *inputs: Any, criterio
     AssertionError: the result changes when input [0] is in NC1HWC0
     ...
     """
-    paths, structure = jax.tree.flatten_with_path(inputs, _is_tensor)
-    leaves = [tensor(x) if hasattr(x, "shape") and not _is_key(x) else x for _, x in paths]
-    if not any(map(_is_tensor, leaves)):
+    paths, structure = jax.tree.flatten_with_path(inputs, is_tensor)
+    leaves = [tensor(x) if hasattr(x, "shape") and not is_typed_key(x) else x for _, x in paths]
+    if not any(map(is_tensor, leaves)):
         raise ValueError("inputs must hold at least one tensor or array")
     expected = function(*jax.tree.unflatten(structure, leaves))
     for at, leaf in enumerate(leaves):
-        for how, variant in _variants(as_array(leaf)) if _is_tensor(leaf) else ():
+        for how, variant in _variants(as_array(leaf)) if is_tensor(leaf) else ():
             case = f"input {jax.tree_util.keystr(paths[at][0])} is {how}"
             try:
                 result = function(*jax.tree.unflatten(structure, [*leaves[:at], variant, *leaves[at + 1 :]]))
