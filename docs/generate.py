@@ -50,8 +50,9 @@ def _markdown(docstring: str) -> Iterator[str]:
     for paragraph in docstring.split("\n\n"):
         if paragraph.startswith(">>>"):
             yield f"```pycon\n{paragraph}\n```"
-        elif paragraph.startswith(("Args:", "Attributes:")):
-            yield re.sub(r"^  (\w[\w, ]*):", r"- `\1`:", paragraph.partition("\n")[2], flags=re.MULTILINE)
+        elif paragraph.startswith(("Args:", "Attributes:", "Raises:")):
+            title, _, items = paragraph.partition("\n")
+            yield f"{title}\n\n" + re.sub(r"^  (\*?\w[\w, ]*):", r"- `\1`:", items, flags=re.MULTILINE)
         else:
             yield paragraph
 

@@ -1,10 +1,18 @@
 """Random numbers: threefry with the values of `jax.random`, and the Philox stream of a device."""
 
 from jaxnpu._src.random.devices import Gpu
-from jaxnpu._src.random.masks import pack_mask
-from jaxnpu._src.random.philox import Philox
+from jaxnpu._src.random.philox.generator import Philox
+from jaxnpu._src.random.philox.masks import pack_mask
 from jaxnpu._src.random.plan import SlicePlan, SliceState, slice_plan
-from jaxnpu._src.random.threefry import bernoulli, bits, dropout, exponential, normal, randint, uniform
+from jaxnpu._src.random.threefry.distributions import (
+    bernoulli,
+    bits,
+    dropout,
+    exponential,
+    normal,
+    randint,
+    uniform,
+)
 
 __all__ = [
     "Gpu",

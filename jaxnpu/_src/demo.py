@@ -11,8 +11,8 @@ from jaxnpu._src.core.copies import resize
 from jaxnpu._src.core.factories import empty_like, tensor, zeros
 from jaxnpu._src.core.joins import stack
 from jaxnpu._src.core.select import masked_select
-from jaxnpu._src.random import threefry
 from jaxnpu._src.random.plan import slice_plan
+from jaxnpu._src.random.threefry import distributions as threefry
 from jaxnpu._src.rnn.layers import lstm, lstm_kernel
 from jaxnpu._src.rnn.packing import pack_sequence
 from jaxnpu._src.rnn.weights import init_lstm

@@ -161,7 +161,7 @@ def test_a_clone_outlives_a_donated_original():
     assert copy.sum() == 16
 
 
-def test_contiguous_does_not_leave_a_private_format():
+def test_contiguous_does_not_leave_an_internal_format():
     t = npu.tensor(labels((3, 5)), "NZ")
     assert npu.contiguous(t) is t
     assert_same_bits(npu.contiguous(t.T).data, labels((3, 5)).T)

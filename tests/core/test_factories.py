@@ -27,7 +27,7 @@ class EmptyLike(chex.TestCase):
         assert self.variant(lambda t: npu.empty_like(t, memory_format="contiguous"))(t).strides == (16, 1)
 
     @jitted_and_not
-    def test_a_private_format_is_row_major(self):
+    def test_an_internal_format_is_row_major(self):
         like = self.variant(npu.empty_like)(npu.zeros((15, 33), format="NZ").T)
         assert (like.format, like.strides) == (npu.Format.FRACTAL_NZ, (15, 1))
         assert_same_bits(like.data, nz_by_formula(np.full((33, 15), np.nan, np.float32), 16))

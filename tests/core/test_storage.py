@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jaxnpu as npu
 from jaxnpu._src.core import storage
-from jaxnpu._src.layout.strides import overlaps_itself
+from jaxnpu._src.views.strides import overlaps_itself
 from jaxnpu.testing import shapes, tensors, view_chains, views
 from tests.support import TYPES_32, assert_same_bits, labels, needs_torch, nz_by_formula, random_bits
 
@@ -76,19 +76,19 @@ def test_reshape_and_flatten(t, data):
     assert_matches(t.flatten(start), peer.flatten(start))
 
 
-ROWS, PAIR, MASK = np.array([2, 0, -1]), np.array([[1], [0]]), labels((4, 5)) % 3 == 0
+FORMATS, PAIR, MASK = np.array([2, 0, -1]), np.array([[1], [0]]), labels((4, 5)) % 3 == 0
 
 
 @pytest.mark.parametrize(
     "index",
     [
-        ROWS,
+        FORMATS,
         [1, 2],
-        (slice(1, None), ROWS),
-        (ROWS, slice(None), PAIR + np.arange(3)),
-        (0, slice(None), ROWS),  # NumPy would move the picked axis to the front
-        (np.array(1), slice(None), ROWS),
-        (..., None, ROWS),
+        (slice(1, None), FORMATS),
+        (FORMATS, slice(None), PAIR + np.arange(3)),
+        (0, slice(None), FORMATS),  # NumPy would move the picked axis to the front
+        (np.array(1), slice(None), FORMATS),
+        (..., None, FORMATS),
         (slice(None), MASK),
         labels((3, 4, 5)) % 7 == 0,
         True,

@@ -90,7 +90,7 @@ def test_bitcast_refusals():
         (t.T, "int16", "stride 1"),
         (t, "int32", "multiple of 4"),
         (t[:, 1:5], "int16", "offset"),
-        (npu.tensor(t, "5HD"), "int16", "base format"),
+        (npu.tensor(t, "5HD"), "int16", "plain format"),
         (t, "bool", "0 or 1"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -11,7 +11,7 @@ import safetensors.numpy
 from hypothesis import given
 
 import jaxnpu as npu
-from jaxnpu._src.io import safetensors as writer
+from jaxnpu._src.io.kinds import safetensors as writer
 from jaxnpu.testing import assert_tensors_equal, views
 from tests.support import (
     DATA,

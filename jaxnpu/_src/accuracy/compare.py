@@ -1,26 +1,36 @@
 """`compare`: the figures, and the order in which explanations are tried."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
-from jaxnpu._src.accuracy.criteria import Errors, judge, parse_criterion
-from jaxnpu._src.accuracy.regions import gathering
-from jaxnpu._src.accuracy.report import Report
+from jaxnpu._src.accuracy.criteria import Criterion, Errors, judge, parse_criterion
+from jaxnpu._src.accuracy.regions import name_region
+from jaxnpu._src.accuracy.report import Diagnosis, Report
 from jaxnpu._src.accuracy.shifts import shifts
-from jaxnpu._src.accuracy.trial import Side
 from jaxnpu._src.accuracy.wrong_layout import wrong_layouts
 from jaxnpu._src.accuracy.wrong_type import wrong_types
-from jaxnpu._src.layout.arrangement import Arrangement, on_host
-from jaxnpu._src.layout.dtypes import default_c0, parse_dtype
+from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.dtypes import element_type, parse_dtype
+from jaxnpu._src.placement.buffers import HostBuffer, on_host
 
 
-def compare(actual: Any, expected: Any, criterion: str = "cann") -> Report:
+def compare(actual: ArrayLike, expected: ArrayLike, criterion: Criterion = "cann") -> Report:
     """Compares the logical values of two tensors or arrays, and on a mismatch looks for its cause.
 
-    `criterion` is "cann", "msprobe", "torch_npu" or "exact". Under each, a NaN matches only a NaN,
-    an infinity only itself, and integers must be equal.
+    Under every criterion, a NaN matches only a NaN, an infinity only itself, and integers must be equal.
+
+    Args:
+      actual: the values to judge.
+      expected: the reference, often called the golden.
+      criterion: the rule by which they must agree.
+
+    Returns:
+      A `Report`, which is true if they agree.
+
+    Raises:
+      ValueError: if the criterion is unknown.
+      TypeError: if a side does not hold numbers.
 
     >>> golden = np.random.default_rng(0).standard_normal((32, 32), np.float32)
     >>> dump = npu.to_physical(golden, "NZ", c0=8).reshape(32, 32)
@@ -28,35 +38,36 @@ def compare(actual: Any, expected: Any, criterion: str = "cann") -> Report:
     >>> report.passed, report.diagnosis
     (False, 'this is FRACTAL_NZ with C0 = 8, read as ND')
     """
-    return compare_buffers(on_host(actual), on_host(expected), criterion)
+    return compare_buffers(on_host(actual), on_host(expected), criterion)[0]
 
 
 @np.errstate(all="ignore")  # rereading bytes as another type makes NaNs and overflows
 def compare_buffers(
-    actual: tuple[np.ndarray, Arrangement], expected: tuple[np.ndarray, Arrangement], criterion: str
-) -> Report:
+    actual: HostBuffer, expected: HostBuffer, criterion: str
+) -> tuple[Report, Diagnosis | None]:
     criterion = parse_criterion(criterion)
     dtype, _ = (parse_dtype(data.dtype) for data, _ in (actual, expected))
-    ours, theirs = (
-        Side(data, arrangement, arrangement.read(data)) for data, arrangement in (actual, expected)
-    )
-    shape = theirs.values.shape
-    if ours.values.shape != shape:
-        cause = _cause(ours, theirs, None, criterion)
-        return Report(False, criterion, shape, cause or f"the shape is {ours.values.shape}, not {shape}")
-    errors = Errors(ours.values.ravel(), theirs.values.ravel())
+    ours, theirs = actual.values(), expected.values()
+    shape = theirs.shape
+    if ours.shape != shape:
+        cause = _cause(actual, expected, None, criterion) or Diagnosis(
+            "shape", f"the shape is {ours.shape}, not {shape}"
+        )
+        return Report(False, criterion, shape, cause.text), cause
+    errors = Errors(ours.ravel(), theirs.ravel())
     passed, beyond = judge(errors, criterion)
-    c0, mask = ours.arrangement.placement.descriptor.c0 or default_c0(dtype), beyond.reshape(shape)
+    c0, mask = actual.placement.descriptor.layout.c0 or element_type(dtype).c0, beyond.reshape(shape)
     worst = (
         np.where(errors.unmatched, np.inf, np.where(beyond, errors.absolute, -1)).argmax()
         if beyond.any()
         else None
     )
-    return Report(
+    diagnosis = None if passed else _cause(actual, expected, mask, criterion) or _where(errors, mask, c0)
+    report = Report(
         passed,
         criterion,
         shape,
-        diagnosis=None if passed else _cause(ours, theirs, mask, criterion) or _where(errors, mask, c0),
+        diagnosis=diagnosis.text if diagnosis else None,
         mismatches=int(beyond.sum()),
         nonfinite_mismatches=int(errors.unmatched.sum()),
         max_abs_error=float(errors.absolute.max(initial=0)),
@@ -67,11 +78,14 @@ def compare_buffers(
         mismatch_mask=mask,
         c0=c0,
     )
+    return report, diagnosis
 
 
-def _cause(actual: Side, expected: Side, mismatches: np.ndarray | None, criterion: str) -> str | None:
+def _cause(
+    actual: HostBuffer, expected: HostBuffer, mismatches: np.ndarray | None, criterion: str
+) -> Diagnosis | None:
     """The first explanation that makes the data agree. `mismatches` is None if the shapes differ."""
-    a, e = actual.values, expected.values
+    a, e = actual.values(), expected.values()
     causes = [wrong_layouts(actual, e, "this", criterion)]
     if mismatches is not None:
         causes += [wrong_types(a, e, "this", criterion), wrong_types(e, a, "the expected side", criterion)]
@@ -81,7 +95,7 @@ def _cause(actual: Side, expected: Side, mismatches: np.ndarray | None, criterio
     return next(itertools.chain(*causes), None)
 
 
-def _where(errors: Errors, mask: np.ndarray, c0: int) -> str | None:
+def _where(errors: Errors, mask: np.ndarray, c0: int) -> Diagnosis | None:
     """Rounding scatters small mismatches everywhere, so the large ones get a look of their own."""
     large = (errors.relative > 0.05) & (errors.absolute > errors.absolute.max() / 100) | errors.unmatched
-    return gathering(mask, c0) or gathering(mask & large.reshape(mask.shape), c0, "large mismatches")
+    return name_region(mask, c0) or name_region(mask & large.reshape(mask.shape), c0, "large mismatches")

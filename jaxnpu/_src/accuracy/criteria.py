@@ -3,18 +3,14 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from jaxnpu._src.layout.dtypes import is_float, limits
+from jaxnpu._src.base.dtypes import is_float, limits
 
 _GUARD = 1e-7  # added to |expected|, so that the relative error at zero is defined
-_LIMITS = {
-    "cann": {"float32": 2**-13, "float16": 2**-10, "bfloat16": 2**-7},
-    "msprobe": {"float32": 1e-4, "float16": 1e-3, "bfloat16": 1e-3},
-    "torch_npu": {"float32": 1e-4, "float16": 1e-3, "bfloat16": 1e-3},
-}
+Criterion = Literal["cann", "msprobe", "torch_npu", "exact"]
 
 
 @dataclass(frozen=True)
@@ -108,12 +104,19 @@ def _torch_npu(errors: Errors, limit: float, kind: str) -> Verdict:
     return Verdict(min(absolute.sum(), relative.sum()) <= limit * absolute.size, absolute | relative)
 
 
-_RULES: dict[str, Callable[[Errors, float, str], Verdict]] = {
-    "cann": _cann,
-    "msprobe": _msprobe,
-    "torch_npu": _torch_npu,
+class CriterionSpec(NamedTuple):
+    """One row of the table: a rule, and its limit for each floating type. Other types must be equal."""
+
+    rule: Callable[[Errors, float, str], Verdict]
+    limits: dict[str, float]
+
+
+_WITH_LIMITS = {
+    "cann": CriterionSpec(_cann, {"float32": 2**-13, "float16": 2**-10, "bfloat16": 2**-7}),
+    "msprobe": CriterionSpec(_msprobe, {"float32": 1e-4, "float16": 1e-3, "bfloat16": 1e-3}),
+    "torch_npu": CriterionSpec(_torch_npu, {"float32": 1e-4, "float16": 1e-3, "bfloat16": 1e-3}),
 }
-CRITERIA = (*_RULES, "exact")
+CRITERIA = get_args(Criterion)
 
 
 def parse_criterion(name: str) -> str:
@@ -132,7 +135,8 @@ def judge(errors: Errors, criterion: str) -> Verdict:
         return Verdict(not differ.any(), differ)
     floats = [limits(x.dtype) for x in (a, e) if is_float(x.dtype) or x.dtype.kind == "c"]
     kind = min(floats, key=lambda info: info.nmant).dtype.name.replace("64", "32") if floats else ""
-    if kind not in _LIMITS.get(criterion, ()):
+    spec = _WITH_LIMITS.get(criterion)
+    if spec is None or kind not in spec.limits:
         return Verdict(not errors.unequal.any(), errors.unequal)
-    passed, beyond = _RULES[criterion](errors, _LIMITS[criterion][kind], kind)
+    passed, beyond = spec.rule(errors, spec.limits[kind], kind)
     return Verdict(bool(passed and not errors.unmatched.any()), beyond | errors.unmatched)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxnpu._src.layout.table import TILE_ROWS
+from jaxnpu._src.accuracy.report import Diagnosis
+from jaxnpu._src.formats.table import TILE_ROWS
 
 _CHANCE = 1e-5
 _SHARE = 0.9
@@ -19,7 +20,7 @@ class _Region(NamedTuple):
     name: str
 
 
-def gathering(beyond: np.ndarray, c0: int, what: str = "mismatches") -> str | None:
+def name_region(beyond: np.ndarray, c0: int, what: str = "mismatches") -> Diagnosis | None:
     total = int(beyond.sum())
     if total == 0 or beyond.ndim == 0:
         return None
@@ -28,7 +29,7 @@ def gathering(beyond: np.ndarray, c0: int, what: str = "mismatches") -> str | No
             # An upper bound on the chance that so many scattered errors fall in some such region.
             ways = _log_comb(total, errors) + _log_comb(size, errors) - _log_comb(beyond.size, errors)
             if math.log(rivals) + ways < math.log(_CHANCE):
-                return f"{errors} of the {total} {what} lie in {name}"
+                return Diagnosis("region", f"{errors} of the {total} {what} lie in {name}")
     return None
 
 

@@ -2,8 +2,18 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
+
+DiagnosisKind = Literal["layout", "type", "byte_order", "shift", "region", "shape"]
+
+
+class Diagnosis(NamedTuple):
+    """Why two tensors differ. Programs act on `kind`, and people read `text`."""
+
+    kind: DiagnosisKind
+    text: str
 
 
 @dataclass(frozen=True, eq=False)

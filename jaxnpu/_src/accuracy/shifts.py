@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxnpu._src.accuracy.trial import PROBES, verdict
+from jaxnpu._src.accuracy.hypotheses import PROBES, verdict
+from jaxnpu._src.accuracy.report import Diagnosis
 
 _LONGEST_SHIFT = 1 << 18
 
 
-def shifts(actual: np.ndarray, expected: np.ndarray, mismatches: np.ndarray, criterion: str) -> Iterator[str]:
+def shifts(
+    actual: np.ndarray, expected: np.ndarray, mismatches: np.ndarray, criterion: str
+) -> Iterator[Diagnosis]:
     arrays = (actual, expected, mismatches)
     for axis in [*range(actual.ndim if actual.ndim > 1 else 0), None]:
         a, e, bad = (x.ravel() if axis is None else np.moveaxis(x, axis, 0) for x in arrays)
@@ -20,7 +23,9 @@ def shifts(actual: np.ndarray, expected: np.ndarray, mismatches: np.ndarray, cri
             if mended >= max(8, bad.sum() / 4) and verdict(a[there], e[home], criterion).passed:
                 where = "in memory" if axis is None else f"along axis {axis}"
                 direction = "later" if shift > 0 else "earlier"
-                yield f"this is shifted by {abs(shift)} {where}: values come {direction} than expected"
+                yield Diagnosis(
+                    "shift", f"this is shifted by {abs(shift)} {where}: values come {direction} than expected"
+                )
 
 
 def _likely_shifts(actual: np.ndarray, expected: np.ndarray, bad: np.ndarray) -> list[int]:

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnpu._src.accuracy.trial import Side, probes_of, share_near, verdict
-from jaxnpu._src.layout.arrangement import Arrangement
-from jaxnpu._src.layout.convert import Layout
-from jaxnpu._src.layout.dtypes import default_c0
-from jaxnpu._src.layout.executor import run
-from jaxnpu._src.layout.formats import Format
-from jaxnpu._src.layout.recipe import Recipe
-from jaxnpu._src.layout.shapes import Shape
+from jaxnpu._src.accuracy.hypotheses import probes_of, share_near, verdict
+from jaxnpu._src.accuracy.report import Diagnosis
+from jaxnpu._src.base.dtypes import element_type
+from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.formats.executor import run
+from jaxnpu._src.formats.ids import Format
+from jaxnpu._src.formats.layout import Layout
+from jaxnpu._src.formats.recipe import Recipe
+from jaxnpu._src.placement.buffers import HostBuffer
+from jaxnpu._src.placement.descriptor import default_format
 
 _WORK = 50_000_000  # elements compared in all; nearly constant data fits the probes of every layout
 _TILED: dict[int, list[tuple[Format, str | None]]] = {
@@ -39,20 +41,20 @@ class _Reading(NamedTuple):
     known: np.ndarray | None = None
 
 
-def wrong_layouts(side: Side, other: np.ndarray, subject: str, criterion: str) -> Iterator[str]:
+def wrong_layouts(side: HostBuffer, other: np.ndarray, subject: str, criterion: str) -> Iterator[Diagnosis]:
     """The layouts in which the bytes of `side` are the values `other`."""
-    shape, same_shape = other.shape, side.values.shape == other.shape
+    shape, own_shape = other.shape, side.placement.view.shape
     if not shape or not other.size:
         return
-    plain = Arrangement.plain(shape)
-    layouts = [(str(plain), plain.recipe), *_transposes(shape), *_tilings(shape, side.values.dtype)]
+    plain = default_format(len(shape)).name, Recipe(shape)
+    layouts = [plain, *_transposes(shape), *_tilings(shape, side.data.dtype)]
     probes = probes_of(shape)
     # A side of the right shape may be a longer buffer cut short. Otherwise the lengths must agree.
     likely = (
         (reading, name, recipe)
         for reading in _readings(side, shape)
         for name, recipe in layouts
-        if (name != reading.name if same_shape else math.prod(recipe.sizes) == reading.buffer.size)
+        if (name != reading.name if own_shape == shape else math.prod(recipe.sizes) == reading.buffer.size)
         and _fits_probes(reading, recipe.locate(probes), other[probes])
     )
     for reading, name, recipe in itertools.islice(likely, max(4, _WORK // other.size)):
@@ -60,11 +62,11 @@ def wrong_layouts(side: Side, other: np.ndarray, subject: str, criterion: str) -
             continue
         cause = f"{subject} is {name}, read as {reading.name}"
         if name == reading.name:
-            yield f"the values agree in order, but the shapes are {side.values.shape} and {shape}"
-        elif reading.known is not None and recipe is plain.recipe:  # the data cannot tell these two apart
-            yield f"{cause}; or the other side is {reading.name}, read as {name}"
+            yield Diagnosis("shape", f"the values agree in order, but the shapes are {own_shape} and {shape}")
+        elif reading.known is not None and (name, recipe) == plain:  # the data cannot tell these two apart
+            yield Diagnosis("layout", f"{cause}; or the other side is {reading.name}, read as {name}")
         else:
-            yield cause
+            yield Diagnosis("layout", cause)
 
 
 def _tilings(shape: Shape, dtype: np.dtype) -> Iterator[tuple[str, Recipe]]:
@@ -73,9 +75,11 @@ def _tilings(shape: Shape, dtype: np.dtype) -> Iterator[tuple[str, Recipe]]:
         formats[:0] = [(Format.FRACTAL_NZ, None), (Format.FRACTAL_ZZ, None)]
     if len(shape) == 4 and shape[1] <= 4:
         formats.append((Format.FRACTAL_Z_C04, None))
-    for (format, axes), c0 in itertools.product(formats, dict.fromkeys((default_c0(dtype), 16, 8, 32, 4))):
-        arrangement = Arrangement.of_layout(Layout(format, c0, axes=axes), shape, dtype)
-        yield str(arrangement), arrangement.recipe
+    for (format, axes), c0 in itertools.product(
+        formats, dict.fromkeys((element_type(dtype).c0, 16, 8, 32, 4))
+    ):
+        layout = Layout(format, c0, axes=axes)
+        yield str(layout), layout.recipe(shape, dtype)
 
 
 def _last_two_swapped(rank: int) -> Shape:
@@ -91,11 +95,11 @@ def _transposes(shape: Shape) -> Iterator[tuple[str, Recipe]]:
         yield name, Recipe(shape).then("permute", order)
 
 
-def _readings(side: Side, shape: Shape) -> Iterator[_Reading]:
-    values = side.values
-    if side.arrangement.placement.is_whole and side.arrangement.recipe.steps:
-        yield _Reading(str(side.arrangement), side.data.ravel())
-    yield _Reading(str(Arrangement.plain(shape)), values.ravel())
+def _readings(side: HostBuffer, shape: Shape) -> Iterator[_Reading]:
+    values, descriptor = side.values(), side.placement.descriptor
+    if side.placement.is_whole and descriptor.recipe().steps:
+        yield _Reading(str(descriptor.layout), side.data.ravel())
+    yield _Reading(default_format(len(shape)).name, values.ravel())
     if values.shape == shape and len(shape) > 1:
         swap = Recipe(shape).then("permute", _last_two_swapped(len(shape)))
         for name, recipe in [("its transpose", swap), *_tilings(shape, values.dtype)]:

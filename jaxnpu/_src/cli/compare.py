@@ -10,12 +10,13 @@ from typer import Argument, Option
 
 from jaxnpu._src.accuracy.compare import compare_buffers
 from jaxnpu._src.accuracy.criteria import CRITERIA, parse_criterion
-from jaxnpu._src.accuracy.report import Report
+from jaxnpu._src.accuracy.report import Diagnosis, Report
 from jaxnpu._src.cli import options
 from jaxnpu._src.cli.output import print_json, printable, save_figure
-from jaxnpu._src.io.entry import Entry
+from jaxnpu._src.formats.ids import parse_format
+from jaxnpu._src.io.contents import StoredTensor
+from jaxnpu._src.io.description import Description, told_layout
 from jaxnpu._src.io.pairs import open_pairs
-from jaxnpu._src.layout.formats import parse_format
 from jaxnpu._src.plot.errors import errors
 
 DIFFERENT = 1
@@ -43,15 +44,15 @@ def compare(
     A side that is not told its shape and type takes them from the other.
     """
     criterion = parse_criterion(criterion)
-    told = options.parse_hints(shape, dtype, format, c0, groups, axes)
+    told = Description.parse(shape, dtype, told_layout(format, c0, groups, axes))
     first, second = (
         None if name is None else parse_format(name) for name in (actual_format, expected_format)
     )
     pairs = open_pairs((actual, expected), told, (first, second), options.selecting(only))
     reports, shown = {}, None
-    for name, pair in pairs.entries.items():
-        report = _report(*pair, criterion)
-        if pairs.misfit and (report.mismatches is not None or "read as" not in str(report.diagnosis)):
+    for name, pair in pairs.tensors.items():
+        report, diagnosis = _report(*pair, criterion)
+        if pairs.misfit and (report.mismatches is not None or not diagnosis or diagnosis.kind != "layout"):
             raise pairs.misfit
         drawable = report.mismatch_mask is not None and report.mismatch_mask.size
         if drawable and (shown is None or (shown.passed and not report.passed)):
@@ -75,11 +76,11 @@ def _fields(report: Report) -> dict[str, Any]:
     return {field.name: getattr(report, field.name) for field in dataclasses.fields(report) if field.repr}
 
 
-def _report(actual: Entry | None, expected: Entry | None, criterion: str) -> Report:
+def _report(
+    actual: StoredTensor | None, expected: StoredTensor | None, criterion: str
+) -> tuple[Report, Diagnosis | None]:
     if actual is None or expected is None:
         return Report(
             False, criterion, (), f"only the {'actual' if actual else 'expected'} side has this tensor"
-        )
-    return compare_buffers(
-        (actual.fetch(), actual.arrangement), (expected.fetch(), expected.arrangement), criterion
-    )
+        ), None
+    return compare_buffers(actual.read(), expected.read(), criterion)

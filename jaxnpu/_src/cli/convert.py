@@ -8,15 +8,12 @@ from typer import Argument, Option
 
 from jaxnpu._src.cli import options
 from jaxnpu._src.cli.output import printable
-from jaxnpu._src.io.conversion import convert_checkpoint, converted
-from jaxnpu._src.io.entry import Contents
-from jaxnpu._src.io.files import holds_many, open_file, write_file
-from jaxnpu._src.io.hints import Hints
-from jaxnpu._src.layout.convert import Layout
-from jaxnpu._src.layout.formats import Format
-from jaxnpu._src.layout.table import row_of
-
-_GROUPED = (Format.FRACTAL_Z, Format.FRACTAL_Z_3D)
+from jaxnpu._src.formats.layout import Layout
+from jaxnpu._src.io.contents import Contents
+from jaxnpu._src.io.conversion import convert_checkpoint, converted, share_options
+from jaxnpu._src.io.description import Description, told_layout
+from jaxnpu._src.io.readers import open_file
+from jaxnpu._src.io.writers import holds_many, write_file
 
 
 def convert(
@@ -39,18 +36,18 @@ def convert(
     only: options.OnlyOption = None,
 ) -> None:
     """Convert a tensor or a checkpoint to another format, keeping every bit."""
-    told = options.parse_hints(shape, dtype, format, from_c0, 1, None)
-    hints, target = _share_out(source, told, Layout.parse(to, c0, groups, axes))
+    told = Description.parse(shape, dtype, told_layout(format, from_c0))
+    told, target = share_options(source, told, Layout.parse(to, c0, groups, axes))
     keeps_the_rest = holds_many(destination)
-    contents = open_file(source, hints, options.selecting(None if keeps_the_rest else only))
+    contents = open_file(source, told, options.selecting(None if keeps_the_rest else only))
     names, left = options.chosen(contents, only), dict[str, str]()
     if contents.is_checkpoint and keeps_the_rest:
         contents, left = convert_checkpoint(contents, names, target)
-        if len(left) == len(contents.entries):
+        if len(left) == len(contents.tensors):
             reason = f"; for {names[0]!r}, {left[names[0]]}" if names else ""
             raise ValueError(f"no tensor of {source} can be converted to {target.format.name}{reason}")
     elif len(names) == 1:
-        contents = replace(contents, entries={names[0]: converted(contents.entries[names[0]], target)})
+        contents = replace(contents, tensors={names[0]: converted(contents.tensors[names[0]], target)})
     else:
         raise ValueError(
             f"{destination} holds one tensor, not {len(names)}: use --only, or write .safetensors"
@@ -63,28 +60,13 @@ def convert(
         print(printable(f"left out {name}: {reason}"))
     if contents.is_checkpoint and keeps_the_rest:
         done = (
-            f"{len(contents.entries) - len(left)} of {len(contents.entries)} tensors in {target.format.name}"
+            f"{len(contents.tensors) - len(left)} of {len(contents.tensors)} tensors in {target.format.name}"
         )
     else:
-        (entry,) = contents.entries.values()
-        held = entry.arrangement
-        done = f"{entry.dtype} {held.shape} in {held}, stored as {held.storage_sizes}"
+        (tensor,) = contents.tensors.values()
+        held = tensor.placement.descriptor
+        done = f"{tensor.dtype} {tensor.shape} in {held.layout}, stored as {held.storage_sizes}"
     print(printable(f"wrote {destination}: {done}"))
-
-
-def _share_out(source: Path, hints: Hints, target: Layout) -> tuple[Hints, Layout]:
-    """--c0, --groups and --axes go to each side whose format takes them. OUT has the first claim on --c0."""
-    format = hints.with_name(source).format
-    if target.format == Format.NHWC and format in (Format.NCHW, Format.NC1HWC0, Format.FRACTAL_Z):
-        target = replace(target, axes=target.axes or "NCHW")
-    if format is not None:
-        hints = replace(hints, axes=target.axes)
-    if format in _GROUPED:
-        hints = replace(hints, groups=target.groups)
-        target = target if target.format in _GROUPED else replace(target, groups=1)
-    if not row_of(target.format).tiled:
-        hints, target = hints.or_else(Hints(c0=target.c0)), target.with_c0(None)
-    return hints, target
 
 
 def _write(path: Path, contents: Contents) -> None:
@@ -94,5 +76,7 @@ def _write(path: Path, contents: Contents) -> None:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), DownloadColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("converting", total=sum(entry.nbytes for entry in contents.entries.values()))
+        task = progress.add_task(
+            "converting", total=sum(tensor.nbytes for tensor in contents.tensors.values())
+        )
         write_file(path, contents, lambda count: progress.advance(task, count))

@@ -5,16 +5,19 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from jaxnpu._src.base.dtypes import bit_width, element_type
+from jaxnpu._src.base.shapes import unravel
+from jaxnpu._src.base.spelling import parse_numbers, parse_shape
 from jaxnpu._src.cli import options
 from jaxnpu._src.cli.output import print_fields, print_json, printable, save_figure
-from jaxnpu._src.io.files import open_file
+from jaxnpu._src.formats.ids import NZ_FAMILY
+from jaxnpu._src.formats.layout import Layout
+from jaxnpu._src.io.description import Description, told_layout
+from jaxnpu._src.io.readers import open_file
 from jaxnpu._src.io.summary import data_facts, layout_facts
-from jaxnpu._src.layout.arrangement import Arrangement
-from jaxnpu._src.layout.convert import Layout
-from jaxnpu._src.layout.dtypes import bit_width, parse_type_name
-from jaxnpu._src.layout.formats import NZ_FAMILY
-from jaxnpu._src.layout.spelling import parse_numbers, parse_shape
-from jaxnpu._src.plot.layout import draw_arrangement
+from jaxnpu._src.placement.allocation import place_in_layout
+from jaxnpu._src.placement.descriptor import AnyPlacement, CannDescriptor
+from jaxnpu._src.plot.layout import draw_placement
 
 IndexOption = Annotated[str | None, Option("--index", help="Show where this element lands, such as 3,16.")]
 
@@ -31,18 +34,18 @@ def explain(
     json: options.JsonOption = False,
 ) -> None:
     """Show how a format stores a shape: sizes, bytes, padding and places."""
-    element = parse_type_name(dtype)
-    arrangement = Arrangement.of_layout(Layout.parse(format, c0, groups, axes), parse_shape(shape), element)
-    facts = layout_facts(arrangement, element) | _place(arrangement, index, bit_width(element))
+    element = element_type(dtype)
+    placement = place_in_layout(parse_shape(shape), Layout.parse(format, c0, groups, axes), element)
+    facts = layout_facts(placement, element) | _place(placement, index, bit_width(element))
     if plot:
-        save_figure(draw_arrangement(arrangement), plot)
+        save_figure(draw_placement(placement), plot)
     if json:
         print_json(facts)
         return
     print_fields(_readable(facts))
-    if arrangement.format in NZ_FAMILY and not facts["aligned"]:
+    if placement.descriptor.format in NZ_FAMILY and not facts["aligned"]:
         print("Some operators, such as the grouped matmul, need aligned weights: stay ND for them.")
-    if arrangement.layout:
+    if isinstance(placement.descriptor, CannDescriptor):
         print("This is CANN's layout. No torch_npu tensor holds this shape in this way.")
 
 
@@ -63,17 +66,17 @@ def inspect(
 ) -> None:
     """Show a file's tensors: layout, value range, NaNs and padding."""
     contents = open_file(
-        file, options.parse_hints(shape, dtype, format, c0, groups, axes), options.selecting(only)
+        file, Description.parse(shape, dtype, told_layout(format, c0, groups, axes)), options.selecting(only)
     )
     if plot:
-        if len(contents.entries) != 1:
-            raise ValueError(f"--plot draws one tensor, not {len(contents.entries)}; choose it with --only")
-        save_figure(draw_arrangement(next(iter(contents.entries.values())).arrangement), plot)
+        if len(contents.tensors) != 1:
+            raise ValueError(f"--plot draws one tensor, not {len(contents.tensors)}; choose it with --only")
+        save_figure(draw_placement(next(iter(contents.tensors.values())).placement), plot)
     facts = {
-        name: layout_facts(e.arrangement, e.dtype)
+        name: layout_facts(e.placement, e.dtype)
         | data_facts(e)
-        | _place(e.arrangement, index, bit_width(e.dtype))
-        for name, e in contents.entries.items()
+        | _place(e.placement, index, bit_width(e.dtype))
+        for name, e in contents.tensors.items()
     }
     if json:
         print_json(facts if contents.is_checkpoint else facts.popitem()[1])
@@ -85,14 +88,14 @@ def inspect(
         print(printable(f"{name}: not shown, since {reason}"))
 
 
-def _place(arrangement: Arrangement, index: str | None, bits: int) -> dict[str, Any]:
+def _place(placement: AnyPlacement, index: str | None, bits: int) -> dict[str, Any]:
     if index is None:
         return {}
     numbers = parse_numbers(index, "--index")
-    position, within = arrangement.locate(numbers)
+    position = placement.locate(placement.view.element(numbers))
     return {
         "index": numbers,
-        "storage_index": within,
+        "storage_index": unravel(position, placement.descriptor.storage_sizes),
         "position": position,
         "byte_offset": position * bits // 8,
     }

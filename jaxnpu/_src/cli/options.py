@@ -8,11 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from jaxnpu._src.io.entry import Contents
-from jaxnpu._src.io.hints import Hints
-from jaxnpu._src.layout.dtypes import parse_dtype
-from jaxnpu._src.layout.formats import parse_format
-from jaxnpu._src.layout.spelling import parse_shape
+from jaxnpu._src.io.contents import Contents
 
 ShapeOption = Annotated[str | None, Option("--shape", help="The logical shape, such as 15x17 or 15,17.")]
 DTypeOption = Annotated[str | None, Option("--dtype", help="The element type, such as float16 or DT_BF16.")]
@@ -34,38 +30,25 @@ PlotOption = Annotated[
 ]
 
 
-def parse_hints(
-    shape: str | None, dtype: str | None, format: str | None, c0: int | None, groups: int, axes: str | None
-) -> Hints:
-    return Hints(
-        None if shape is None else parse_shape(shape),
-        None if dtype is None else parse_dtype(dtype),
-        None if format is None else parse_format(format),
-        c0,
-        groups,
-        axes,
-    )
-
-
 def chosen(contents: Contents, patterns: list[str] | None) -> list[str]:
     """The names that equal or match a pattern. A pattern that matches nothing is an error."""
     names: set[str] = set()
     for pattern in patterns or ["*"]:
         matching = {
-            name for name in contents.entries if name == pattern or fnmatch.fnmatchcase(name, pattern)
+            name for name in contents.tensors if name == pattern or fnmatch.fnmatchcase(name, pattern)
         }
         if patterns and not matching:
             raise ValueError(
-                f"--only {pattern!r} matches no tensor; the first are {list(contents.entries)[:8]}"
+                f"--only {pattern!r} matches no tensor; the first are {list(contents.tensors)[:8]}"
             )
         names |= matching
-    return [name for name in contents.entries if name in names]
+    return [name for name in contents.tensors if name in names]
 
 
 def selecting(patterns: list[str] | None) -> Callable[[Contents], Contents]:
     def select(contents: Contents) -> Contents:
         return replace(
-            contents, entries={name: contents.entries[name] for name in chosen(contents, patterns)}
+            contents, tensors={name: contents.tensors[name] for name in chosen(contents, patterns)}
         )
 
     return select

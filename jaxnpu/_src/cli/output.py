@@ -4,33 +4,36 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from jaxnpu._src.io.files import replacing
+from jaxnpu._src.io.writers import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def print_fields(fields: Mapping[str, Any], indent: str = "") -> None:
+def print_fields(fields: Mapping[str, object], indent: str = "") -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
         print(f"{indent}{name:{width}}  {value}")
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(_strict(value), indent=2))
 
 
-def _strict(value: Any) -> Any:
+def _strict(value: object) -> object:
     """JSON has no infinity or NaN."""
     if isinstance(value, Mapping):
         return {key: _strict(inner) for key, inner in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def save_figure(figure: Any, path: Path) -> None:
+def save_figure(figure: "Figure", path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise ValueError(f"cannot write {path}: a picture's extension must be .png, .svg, .pdf or .jpg")
     with replacing(path) as file:

@@ -7,16 +7,16 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
+from jaxnpu._src.base.dtypes import parse_dtype
+from jaxnpu._src.base.spelling import parse_shape, parse_slices
 from jaxnpu._src.cli import options
 from jaxnpu._src.cli.output import printable, save_figure
-from jaxnpu._src.io.files import holds_many
-from jaxnpu._src.io.tensors import save
-from jaxnpu._src.layout.dtypes import parse_dtype
-from jaxnpu._src.layout.spelling import parse_shape, parse_slices
-from jaxnpu._src.layout.view import View
+from jaxnpu._src.io.save_load import save
+from jaxnpu._src.io.writers import holds_many
 from jaxnpu._src.plot.plan import plan as draw_plan
 from jaxnpu._src.random.devices import ASCEND_950
 from jaxnpu._src.random.plan import Launch, SlicePlan, slice_plan
+from jaxnpu._src.views.view import View
 
 # Each distribution's default type, and the library's names for the options that it takes.
 _DISTRIBUTIONS = {
@@ -77,9 +77,9 @@ def random(
     print(*notes, sep="\n")
 
 
-def _arguments(distribution: str, dtype: np.dtype, **given: Any) -> dict[str, Any]:
+def _arguments(distribution: str, dtype: np.dtype, **options: str | float | None) -> dict[str, Any]:
     names = _DISTRIBUTIONS[distribution][1]
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
     if foreign := given.keys() - names.keys():
         raise ValueError(f"{distribution} takes --{' and --'.join(names)}, not --{min(foreign)}")
     if distribution == "bernoulli":
@@ -103,9 +103,9 @@ def _draw(
 ) -> tuple[np.ndarray, list[str]]:
     import jax
 
-    from jaxnpu._src.random import threefry
-    from jaxnpu._src.random.integers import Integers
-    from jaxnpu._src.random.philox import Philox
+    from jaxnpu._src.random.philox.generator import Philox
+    from jaxnpu._src.random.philox.integers import Integers
+    from jaxnpu._src.random.threefry import distributions as threefry
 
     jax.config.update("jax_enable_x64", dtype.itemsize == 8)
     plan = slice_plan(arguments["shape"], dtype)

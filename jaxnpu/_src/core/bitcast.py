@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.core.arrays import is_concrete
-from jaxnpu._src.layout import nibbles
-from jaxnpu._src.layout.namespaces import Array
-from jaxnpu._src.layout.shapes import Shape
+from jaxnpu._src.base.arrays import AnyArray
+from jaxnpu._src.base.memory import from_bytes, to_bytes
+from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.core.inputs import is_concrete
 
 
-def reread(data: Array, dtype: np.dtype, sizes: Shape) -> Array:
+def reread(data: AnyArray, dtype: np.dtype, sizes: Shape) -> AnyArray:
     """`data` as an array of `dtype` and shape `sizes`, which must hold as many bits."""
     if dtype == np.bool_:
         octets = reread(data, np.dtype(np.uint8), sizes)
@@ -18,7 +18,7 @@ def reread(data: Array, dtype: np.dtype, sizes: Shape) -> Array:
             raise ValueError("only bytes known to be 0 or 1 can be reread as bool; bitcast to uint8 instead")
         return octets.astype(dtype)
     if isinstance(data, np.ndarray):
-        return nibbles.from_bytes(nibbles.to_bytes(data), dtype, sizes)
+        return from_bytes(to_bytes(data), dtype, sizes)
     # JAX's own view builds complex numbers by arithmetic, which changes infinities and signed zeros.
     if data.dtype.kind == "c":
         data = jnp.stack([data.real, data.imag], axis=-1)

@@ -1,21 +1,21 @@
 """A tensor as text and as HTML. Neither raises, whatever a transformation has put in its leaf."""
 
 import html
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxnpu._src.core.arrays import is_concrete
-from jaxnpu._src.core.stored import Stored
-from jaxnpu._src.layout.table import TILE_ROWS
+from jaxnpu._src.core.attributes import Attributes
+from jaxnpu._src.core.inputs import is_concrete
+from jaxnpu._src.formats.table import TILE_ROWS
+from jaxnpu._src.placement.buffers import on_host
 
 _MAP_ROWS, _MAP_COLUMNS, _CELL = 48, 64, 9
 
 
-def _fields(t: Stored) -> dict[str, Any] | None:
+def _fields(t: Attributes) -> dict[str, object] | None:
     try:
-        fields = {"shape": t.shape, "dtype": t.dtype, "format": t.format.name}
+        fields: dict[str, object] = {"shape": t.shape, "dtype": t.dtype, "format": t.format.name}
     except (TypeError, ValueError, AttributeError):
         return None
     fields |= {"storage_sizes": t.storage_sizes, "strides": t.strides}
@@ -24,22 +24,22 @@ def _fields(t: Stored) -> dict[str, Any] | None:
     return fields
 
 
-def _values(t: Stored) -> str:
+def _values(t: Attributes) -> str:
     data = t.data
     if not (is_concrete(data) and isinstance(data, np.ndarray | jax.Array)):
         return "<abstract>" if is_concrete(data) else "<traced>"
     if isinstance(data, jax.Array) and (data.is_deleted() or not data.is_fully_addressable):
         return "<donated>" if data.is_deleted() else "<spread over processes>"
-    return np.array2string(t._placement.read(np.asarray(data)), separator=", ")
+    return np.array2string(on_host(t).values(), separator=", ")
 
 
-def as_text(t: Stored) -> str:
+def as_text(t: Attributes) -> str:
     if (fields := _fields(t)) is None:
         return f"NpuTensor(data={t.data!r}, static={t._flatten()[1]!r})"
     return f"NpuTensor({', '.join(f'{name}={value}' for name, value in fields.items())},\n{_values(t)})"
 
 
-def as_html(t: Stored) -> str:
+def as_html(t: Attributes) -> str:
     if (fields := _fields(t)) is None:
         return f"<pre>{html.escape(as_text(t))}</pre>"
     fields |= {"origin_format": t.origin_format.name, "nbytes": t.nbytes}
@@ -53,7 +53,7 @@ def as_html(t: Stored) -> str:
     )
 
 
-def _memory_map(t: Stored) -> str:
+def _memory_map(t: Attributes) -> str:
     """The corner of the last two axes, each run of cells that is unbroken in memory shaded by its address."""
     if t.ndim == 0 or t.size == 0:
         return ""

@@ -2,21 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
-from jaxnpu._src.core.arrays import (
-    as_values,
-    index_dtype,
-    known_or_traced,
-    saturated_int32,
-)
-from jaxnpu._src.layout.dtypes import is_integer, uninitialised
-from jaxnpu._src.layout.shapes import Shape
-from jaxnpu._src.layout.view import NewAxis, View
+from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.dtypes import is_integer, uninitialised
+from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.core.inputs import as_values, index_dtype, known_or_traced, saturated_int32
+from jaxnpu._src.views.view import NewAxis, View
 
+_IndexEntry = int | slice | EllipsisType | ArrayLike | None
+Index = _IndexEntry | tuple[_IndexEntry, ...]
 Update = Literal["set", "add"]
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
 
@@ -25,7 +24,7 @@ _BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
 class _Positions:
     """An array index. One that came from a mask remembers the length of that mask's axis."""
 
-    array: Any
+    array: np.ndarray | jax.Array
     mask_length: int | None = None
 
 
@@ -40,7 +39,7 @@ class Selection:
             values = values.at[index].get(mode="fill", fill_value=uninitialised(values.dtype).item())
         return values
 
-    def update(self, values: jax.Array, update: Update, new: Any) -> jax.Array:
+    def update(self, values: jax.Array, update: Update, new: ArrayLike) -> jax.Array:
         index, *rest = self.rounds
         if rest:
             new, update = Selection(tuple(rest)).update(values[index], update, new), "set"
@@ -49,7 +48,7 @@ class Selection:
         return getattr(values.at[index], method)(as_values(new, "value", shape, values.dtype), mode="drop")
 
 
-def resolve(view: View, index: Any) -> tuple[View, Selection | None]:
+def resolve(view: View, index: Index) -> tuple[View, Selection | None]:
     """The view that an index makes, and what its arrays pick from that view."""
     entries = index if type(index) is tuple else (index,)
     if _BASIC.issuperset(map(type, entries)):

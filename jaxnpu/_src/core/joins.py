@@ -2,29 +2,49 @@
 
 import collections
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.shapes import as_axis
 from jaxnpu._src.core import storage
-from jaxnpu._src.core.arrays import as_array, promoted
-from jaxnpu._src.core.copies import deliver, formats_of
-from jaxnpu._src.core.tensor import NpuTensor, as_tensor
-from jaxnpu._src.layout.chips import DEFAULT_CHIP, ChipLike, parse_chip, takes_legacy_path
-from jaxnpu._src.layout.descriptor import Placement
-from jaxnpu._src.layout.rules import place_concatenated, place_stacked
-from jaxnpu._src.layout.shapes import as_axis
+from jaxnpu._src.core.inputs import as_array, promoted
+from jaxnpu._src.core.interface import as_tensor, from_values
+from jaxnpu._src.core.results import deliver, out_placement
+from jaxnpu._src.core.tensor import NpuTensor
+from jaxnpu._src.placement.buffers import placement_of
+from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip, ChipLike, parse_chip
+from jaxnpu._src.placement.descriptor import Placement
+from jaxnpu._src.placement.operators import Result, plan_concatenate, plan_stack
 
 _FAN_IN = 32  # XLA's compile time grows faster than the operand count of one concatenation
 
 
 def stack(
-    tensors: Iterable[Any], axis: int = 0, *, out: NpuTensor | None = None, chip: ChipLike = DEFAULT_CHIP
+    tensors: Iterable[ArrayLike],
+    axis: int = 0,
+    *,
+    out: NpuTensor | None = None,
+    chip: ChipLike = DEFAULT_CHIP,
 ) -> NpuTensor:
     """Joins tensors of one shape, in any formats and views, along a new axis. Types are promoted.
+
+    Args:
+      tensors: tensors or arrays.
+      axis: the place of the new axis.
+      out: a tensor of the result's type, to be resized and written to in place of a new one.
+      chip: the chip to model, as a name or a `Chip`.
+
+    Returns:
+      The joined tensor.
+
+    Raises:
+      ValueError: if there are no tensors, their shapes do not fit, or the chip has no operators for their
+        formats.
+      TypeError: if `out` has another type than the result.
 
     >>> npu.stack([npu.zeros((2, 3), format="NZ")] * 4, axis=-1).shape
     (2, 3, 4)
@@ -36,17 +56,16 @@ def stack(
                 f"stack needs equal shapes: tensors[0] has {inputs[0].shape}, tensors[{at}] {t.shape}"
             )
     axis = as_axis(axis, inputs[0].ndim + 1)
-    legacy = takes_legacy_path(chip, "stack", *formats_of(inputs, out))
     # Inputs that are placed alike are joined as they lie and read together, in one piece of program.
     kinds: dict[tuple[Placement, np.dtype], list[tuple[int, jax.Array]]] = collections.defaultdict(list)
     for at, t in enumerate(inputs):
-        if t.size < t._placement.descriptor.elements:
-            t = NpuTensor._of(t.to_array())
-        kinds[t._placement, t.dtype].append((at, as_array(t.data, f"tensors[{at}]")))
+        if t.size < placement_of(t).descriptor.elements:
+            t = from_values(t.to_array())
+        kinds[placement_of(t), t.dtype].append((at, as_array(t.data, f"tensors[{at}]")))
     order = np.argsort([at for members in kinds.values() for at, _ in members]).astype(np.int32)
     leaves = [[data for _, data in members] for members in kinds.values()]
     values = _stack(leaves, order if len(kinds) > 1 else None, tuple(kind for kind, _ in kinds), axis)
-    return deliver(values, place_stacked(values.shape, values.dtype, chip, legacy), out, chip, legacy)
+    return _delivered(plan_stack, values, inputs, out, chip)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -74,8 +93,18 @@ def _join(arrays: list[jax.Array], axis: int) -> jax.Array:
     return arrays[0]
 
 
-def unstack(t: Any, axis: int = 0) -> tuple[NpuTensor, ...]:
+def unstack(t: ArrayLike, axis: int = 0) -> tuple[NpuTensor, ...]:
     """The views of `t` at each position of an axis, as `torch.unbind` gives them.
+
+    Args:
+      t: a tensor, or an array of any library.
+      axis: the axis to remove.
+
+    Returns:
+      One view for each position.
+
+    Raises:
+      ValueError: if `t` has no such axis.
 
     >>> [row.offset for row in npu.unstack(npu.zeros((3, 4)))]
     [0, 4, 8]
@@ -87,9 +116,27 @@ def unstack(t: Any, axis: int = 0) -> tuple[NpuTensor, ...]:
 
 
 def concatenate(
-    tensors: Iterable[Any], axis: int = 0, *, out: NpuTensor | None = None, chip: ChipLike = DEFAULT_CHIP
+    tensors: Iterable[ArrayLike],
+    axis: int = 0,
+    *,
+    out: NpuTensor | None = None,
+    chip: ChipLike = DEFAULT_CHIP,
 ) -> NpuTensor:
-    """Joins tensors along an existing axis. If any is in a private format, the first one's format is kept.
+    """Joins tensors along an existing axis. If any is in an internal format, the first one's format is kept.
+
+    Args:
+      tensors: tensors or arrays whose shapes differ only on `axis`.
+      axis: the axis to join along.
+      out: a tensor of the result's type, to be resized and written to in place of a new one.
+      chip: the chip to model, as a name or a `Chip`.
+
+    Returns:
+      The joined tensor.
+
+    Raises:
+      ValueError: if there are no tensors, their shapes do not fit, or the chip has no operators for their
+        formats.
+      TypeError: if `out` has another type than the result.
 
     >>> t = npu.concatenate([npu.zeros((2, 3), format="NZ"), npu.zeros((4, 3))])
     >>> t.shape, t.format.name
@@ -106,14 +153,21 @@ def concatenate(
             raise ValueError(
                 f"concatenate needs shapes that differ only on axis {axis}, got {first} and {t.shape}"
             )
-    legacy = takes_legacy_path(chip, "concatenate", *formats_of(inputs, out))
     with jax.named_scope("npu.concatenate"):
         values = _join([t.to_array() for t in joined], axis).astype(promoted(*{t.dtype for t in inputs}))
-    placement = place_concatenated([t._placement for t in inputs], values.shape, values.dtype, chip, legacy)
-    return deliver(values, placement, out, chip, legacy)
+    return _delivered(plan_concatenate, values, inputs, out, chip)
 
 
-def _inputs(tensors: Iterable[Any], operation: str) -> list[NpuTensor]:
+def _delivered(
+    plan: Callable[..., Result], values: jax.Array, inputs: list[NpuTensor], out: NpuTensor | None, chip: Chip
+) -> NpuTensor:
+    placements = [placement_of(t) for t in inputs]
+    return deliver(
+        values, plan(placements, values.shape, values.dtype, out_placement(out, values.dtype), chip), out
+    )
+
+
+def _inputs(tensors: Iterable[ArrayLike], operation: str) -> list[NpuTensor]:
     if hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"{operation} takes a sequence of tensors, got a {type(tensors).__name__}")
     inputs = [as_tensor(t, f"tensors[{at}]") for at, t in enumerate(tensors)]

@@ -2,29 +2,33 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_array, as_dtype, is_python_value, promoted
-from jaxnpu._src.core.stored import Stored
-from jaxnpu._src.layout.descriptor import Placement, plain
-from jaxnpu._src.layout.dtypes import DTypeLike
-from jaxnpu._src.layout.namespaces import is_torch
+from jaxnpu._src.base.arrays import is_torch
+from jaxnpu._src.base.dtypes import DTypeLike
+from jaxnpu._src.core.attributes import Attributes
+from jaxnpu._src.core.inputs import as_array, as_dtype, is_python_value, promoted
+
+if TYPE_CHECKING:
+    from jaxnpu._src.core.tensor import NpuTensor
 
 Axes = int | tuple[int, ...] | None
 
 
-def _unary(operation: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def method(self: "Operators") -> "Operators":
+def _unary(operation: Callable[[Any], Any]) -> Callable[["Operators"], "NpuTensor"]:
+    def method(self: "Operators") -> Any:
         with jax.named_scope(f"npu.{operation.__name__}"):
             return self._of(operation(self.to_array()))
 
     return method
 
 
-def _binary(operation: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _binary(
+    operation: Callable[[Any, Any], Any], *, reflected: bool = False
+) -> Callable[["Operators", object], "NpuTensor"]:
     def method(self: "Operators", other: Any) -> Any:
         if isinstance(other, np.generic) and is_python_value(other):
             other = other.item()
@@ -42,19 +46,15 @@ def _binary(operation: Callable[[Any, Any], Any], *, reflected: bool = False) ->
     return method
 
 
-_ARRAYS = Stored | jax.Array | np.ndarray | np.generic
+_ARRAYS = Attributes | jax.Array | np.ndarray | np.generic
 
 
-class Operators(Stored):
+class Operators(Attributes):
     """Results are row-major, in the format of their rank, as aclnn's operators allocate them."""
 
     __slots__ = ()
     __array_priority__ = 200  # a NumPy array on the left hands the operation over
     __hash__ = None  # type: ignore[assignment]
-
-    @classmethod
-    def _of(cls, values: jax.Array) -> Self:
-        return cls._new(values, Placement.whole(plain(values.shape)))
 
     __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
     __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
@@ -73,7 +73,7 @@ class Operators(Stored):
     __rshift__, __rrshift__ = _binary(operator.rshift), _binary(operator.rshift, reflected=True)
     __lt__, __le__ = _binary(operator.lt), _binary(operator.le)
     __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
-    __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)
+    __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
         return bool(self._values())
@@ -88,21 +88,71 @@ class Operators(Stored):
         return format(self.item(), spec) if spec else str(self)
 
     def sum(
-        self, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False
+        self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> jax.Array:
-        """The sum of the logical values, as an array."""
+        """The sum of the logical values.
+
+        Args:
+          axis: the axes to reduce. By default all.
+          dtype: the type to compute in.
+          out: must be None. NumPy passes it.
+          keepdims: whether the reduced axes stay, with size 1.
+
+        Returns:
+          A JAX array.
+
+        Raises:
+          ValueError: if an axis is out of range.
+        """
         return self.to_array().sum(axis, None if dtype is None else as_dtype(dtype), out, keepdims)
 
     def mean(
-        self, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False
+        self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> jax.Array:
-        """The mean of the logical values, as an array. Padding does not count."""
+        """The mean of the logical values. Padding does not count.
+
+        Args:
+          axis: the axes to reduce. By default all.
+          dtype: the type to compute in.
+          out: must be None. NumPy passes it.
+          keepdims: whether the reduced axes stay, with size 1.
+
+        Returns:
+          A JAX array.
+
+        Raises:
+          ValueError: if an axis is out of range.
+        """
         return self.to_array().mean(axis, None if dtype is None else as_dtype(dtype), out, keepdims)
 
     def all(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> jax.Array:
-        """Whether every logical value is true, as an array."""
+        """Whether every logical value is true.
+
+        Args:
+          axis: the axes to reduce. By default all.
+          out: must be None. NumPy passes it.
+          keepdims: whether the reduced axes stay, with size 1.
+
+        Returns:
+          A JAX array.
+
+        Raises:
+          ValueError: if an axis is out of range.
+        """
         return self.to_array().all(axis, out, keepdims)
 
     def any(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> jax.Array:
-        """Whether some logical value is true, as an array."""
+        """Whether some logical value is true.
+
+        Args:
+          axis: the axes to reduce. By default all.
+          out: must be None. NumPy passes it.
+          keepdims: whether the reduced axes stay, with size 1.
+
+        Returns:
+          A JAX array.
+
+        Raises:
+          ValueError: if an axis is out of range.
+        """
         return self.to_array().any(axis, out, keepdims)

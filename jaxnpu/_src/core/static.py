@@ -3,10 +3,10 @@
 import functools
 from typing import NamedTuple
 
-from jaxnpu._src.layout.descriptor import Descriptor, Placement, plain
-from jaxnpu._src.layout.formats import NZ_FAMILY, Format
-from jaxnpu._src.layout.shapes import Shape
-from jaxnpu._src.layout.table import recipe_for
+from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.formats.ids import NZ_FAMILY, Format
+from jaxnpu._src.formats.layout import Layout, recipe_for
+from jaxnpu._src.placement.descriptor import Descriptor, Placement, default_descriptor
 
 
 class Labels(NamedTuple):
@@ -29,22 +29,22 @@ Static = Labels | Matrices | Placement | None
 
 def static_part(placement: Placement) -> Static:
     format, origin, base, storage = descriptor = placement.descriptor
-    if placement.is_whole and not descriptor.is_private and storage == base:
-        return None if descriptor == plain(base) else Labels(format, origin)
+    if placement.is_whole and not descriptor.is_internal and storage == base:
+        return None if descriptor == default_descriptor(base) else Labels(format, origin)
     if placement.is_whole and format in NZ_FAMILY and len(base) >= 2:
         return Matrices(format, storage[-1], base[-2:])
     return placement
 
 
 @functools.lru_cache(maxsize=4096)
-def placement_of(static: Static, leaf: Shape) -> Placement:
+def restored_placement(static: Static, leaf: Shape) -> Placement:
     """The placement of a tensor whose data has the shape `leaf`, which a transformation may have changed."""
     if static is None:
-        return Placement.whole(plain(leaf))
+        return Placement.whole(default_descriptor(leaf))
     if isinstance(static, Labels):
         return Placement.whole(Descriptor(*static, leaf, leaf))
     if isinstance(static, Matrices):
-        tiles = recipe_for(static.format, static.matrix, static.c0).sizes
+        tiles = recipe_for(Layout(static.format, static.c0), static.matrix).sizes
         if leaf[-4:] == tiles:
             return Placement.whole(Descriptor(static.format, Format.ND, leaf[:-4] + static.matrix, leaf))
         format, expected = static.format, f"a shape that ends in {tiles}"
@@ -55,5 +55,5 @@ def placement_of(static: Static, leaf: Shape) -> Placement:
     raise ValueError(
         f"the data of this {format.name} tensor has shape {leaf}, but its descriptor needs {expected}. "
         "vmap, scan or tree.map has changed the axes of its storage, which works only for whole tensors in a "
-        "base format and for the batch axes of FRACTAL_NZ. Pass t.to_array() or npu.tensor(t) across instead"
+        "plain format and for the batch axes of FRACTAL_NZ. Pass t.to_array() or npu.tensor(t) across instead"
     )

@@ -1,43 +1,44 @@
 """Reads and writes through a view. Offsets are traced, so views that differ in offset share a program."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxnpu._src.core.arrays import index_dtype
-from jaxnpu._src.layout.box import Box, find_box
-from jaxnpu._src.layout.descriptor import Descriptor, Placement
-from jaxnpu._src.layout.dtypes import uninitialised
-from jaxnpu._src.layout.executor import run
-from jaxnpu._src.layout.namespaces import Array, apply
-from jaxnpu._src.layout.shapes import Shape, inverse_order
-from jaxnpu._src.layout.strides import overlaps_itself
-from jaxnpu._src.layout.view import View
+from jaxnpu._src.base.arrays import AnyArray
+from jaxnpu._src.base.dtypes import uninitialised
+from jaxnpu._src.base.shapes import Shape, inverse_order
+from jaxnpu._src.core.inputs import index_dtype
+from jaxnpu._src.formats.executor import run
+from jaxnpu._src.formats.xla import apply_steps
+from jaxnpu._src.placement.buffers import HostBuffer
+from jaxnpu._src.placement.descriptor import Descriptor, Placement
+from jaxnpu._src.views.box import Box, find_box
+from jaxnpu._src.views.strides import overlaps_itself
+from jaxnpu._src.views.view import View
 
 
-def tile(base: Array, descriptor: Descriptor) -> Array:
+def tile(base: AnyArray, descriptor: Descriptor) -> AnyArray:
     """The storage that holds a logical base."""
     return run(descriptor.recipe(), base)
 
 
-def untile(data: Array, descriptor: Descriptor) -> Array:
+def untile(data: AnyArray, descriptor: Descriptor) -> AnyArray:
     return run(descriptor.recipe().inverse(), data)
 
 
-def _base(data: jax.Array, descriptor: Descriptor) -> jax.Array:
+def _fusible_base(data: jax.Array, descriptor: Descriptor) -> jax.Array:
     """`untile` as plain steps, which XLA fuses with a read so that it untiles only what is read."""
-    return apply(descriptor.recipe().inverse(), data)
+    return apply_steps(descriptor.recipe().inverse(), data)
 
 
-def read(data: Array, placement: Placement) -> Array:
+def read(data: AnyArray, placement: Placement) -> AnyArray:
     """The view's values. A storage on the host is read there."""
     descriptor, view = placement
     if isinstance(data, np.ndarray):
-        return placement.read(data)
+        return HostBuffer(data, placement).values()
     if placement.is_whole:
         return untile(data, descriptor)
     if view.size == 0:
@@ -81,7 +82,7 @@ def unwritten(descriptor: Descriptor, dtype: np.dtype) -> jax.Array:
     return filled(descriptor, jnp.asarray(uninitialised(dtype)))
 
 
-def store(values: Array, placement: Placement) -> Array:
+def store(values: AnyArray, placement: Placement) -> AnyArray:
     """A new storage whose view holds `values`. Host values stay on the host."""
     descriptor, view = placement
     if view.size == descriptor.elements and view.is_contiguous():
@@ -93,7 +94,7 @@ def store(values: Array, placement: Placement) -> Array:
     return write(unwritten(descriptor, values.dtype), placement, values)
 
 
-def _corner(starts: Any, box: Box) -> list[Any]:
+def _corner(starts: jax.Array, box: Box) -> list[jax.Array | np.ndarray]:
     """The box's start, with a constant on the axes that it spans, which XLA then need not test."""
     zero = np.zeros((), starts.dtype)
     return [zero if size == box.grid[axis] else starts[axis] for axis, size in enumerate(box.extent)]
@@ -110,7 +111,7 @@ def _box_as_view(cut: jax.Array, box: Box, shape: Shape) -> jax.Array:
 def _read_box(
     data: jax.Array, starts: jax.Array, descriptor: Descriptor, box: Box, shape: Shape
 ) -> jax.Array:
-    cut = _base(data, descriptor).reshape(box.grid)
+    cut = _fusible_base(data, descriptor).reshape(box.grid)
     if box.extent != box.grid:
         cut = lax.dynamic_slice(cut, _corner(starts, box), box.extent, allow_negative_indices=False)
     return _box_as_view(cut, box, shape)
@@ -123,7 +124,9 @@ def _read_long_box(
 ) -> jax.Array:
     """For an axis past 2^31, where only a static slice is safe without 64-bit indices."""
     limits = [start + size for start, size in zip(starts, box.extent, strict=True)]
-    return _box_as_view(lax.slice(_base(data, descriptor).reshape(box.grid), starts, limits), box, shape)
+    return _box_as_view(
+        lax.slice(_fusible_base(data, descriptor).reshape(box.grid), starts, limits), box, shape
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
@@ -165,7 +168,7 @@ def _positions(offset: jax.Array, view: View) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=(2, 3))
 @jax.named_scope("npu.read")
 def _gather(data: jax.Array, offset: jax.Array, descriptor: Descriptor, view: View) -> jax.Array:
-    places = _base(data, descriptor).reshape(-1).at[_positions(offset, view)]
+    places = _fusible_base(data, descriptor).reshape(-1).at[_positions(offset, view)]
     return places.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

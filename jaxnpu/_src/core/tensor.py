@@ -1,23 +1,29 @@
 """The `NpuTensor` pytree."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
+from jaxnpu._src.base.arrays import ArrayLike, plain_array, to_torch
+from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
 from jaxnpu._src.core import display, storage
-from jaxnpu._src.core.arrays import as_array, as_dtype, as_values
 from jaxnpu._src.core.bitcast import reread
-from jaxnpu._src.core.indexing import Update, resolve
+from jaxnpu._src.core.indexing import Index, Update, resolve
+from jaxnpu._src.core.inputs import as_array, as_dtype, as_values
 from jaxnpu._src.core.operators import Operators
+from jaxnpu._src.core.static import Static
 from jaxnpu._src.core.view_methods import ViewMethods
-from jaxnpu._src.layout.descriptor import Placement
-from jaxnpu._src.layout.dtypes import DTypeLike, parse_dtype
-from jaxnpu._src.layout.namespaces import to_torch
-from jaxnpu._src.layout.rules import place_bitcast, place_transferred
-from jaxnpu._src.layout.strides import preserved_strides
+from jaxnpu._src.placement.buffers import placement_of
+from jaxnpu._src.placement.copies import place_bitcast, place_transferred
+from jaxnpu._src.placement.descriptor import Placement
+from jaxnpu._src.views.strides import preserved_strides
+
+if TYPE_CHECKING:
+    import torch
 
 
 class NpuTensor(ViewMethods, Operators):
@@ -37,12 +43,12 @@ class NpuTensor(ViewMethods, Operators):
 
     __slots__ = ()
 
-    def __getitem__(self, index: Any) -> "NpuTensor":
+    def __getitem__(self, index: Index) -> "NpuTensor":
         view, selection = resolve(self._placement.view, index)
         part = self._viewed(view)
         return part if selection is None else self._of(selection.gather(part.to_array()))
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Index, value: ArrayLike) -> None:
         raise TypeError("a tensor is immutable: use t = t.at[index].set(value)")
 
     def __len__(self) -> int:
@@ -60,16 +66,25 @@ class NpuTensor(ViewMethods, Operators):
         return display.as_html(self)
 
     @property
-    def at(self) -> "_At":
+    def at(self) -> "_Indexer":
         """Writes: `t.at[index].set(v)` and `.add(v)` give this view of a storage that holds the write.
 
         >>> npu.zeros((2, 2), format="NZ").at[0].set(1).at[:, 1].add(2).tolist()
         [[1.0, 3.0], [0.0, 2.0]]
         """
-        return _At(self)
+        return _Indexer(self)
 
     def astype(self, dtype: DTypeLike) -> "NpuTensor":
         """Converts the values. As with torch_npu's `to`, a copy keeps dense strides and drops the tiling.
+
+        Args:
+          dtype: the type to convert to.
+
+        Returns:
+          A copy, or this tensor if it has that type.
+
+        Raises:
+          TypeError: if the type is unknown, or has 64 bits while JAX's x64 mode is off.
 
         >>> t = npu.ones((16, 32), format="NZ").T.astype("float16")
         >>> t.format.name, t.strides
@@ -83,6 +98,15 @@ class NpuTensor(ViewMethods, Operators):
     def bitcast(self, dtype: DTypeLike) -> "NpuTensor":
         """Reads the same bytes as another type, as PyTorch's `view(dtype)`. No byte moves.
 
+        Args:
+          dtype: the type to read them as.
+
+        Returns:
+          A tensor over the same bytes. Its last axis follows the change of width.
+
+        Raises:
+          ValueError: if the width changes and the strides or the format do not allow that.
+
         >>> t = npu.zeros((32, 64), "int8", format="NZ").bitcast("int32")
         >>> t.shape, t.storage_sizes
         ((32, 16), (2, 2, 16, 8))
@@ -93,8 +117,15 @@ class NpuTensor(ViewMethods, Operators):
         placement = place_bitcast(self._placement, self.dtype, dtype)
         return self._new(reread(self._data, dtype, placement.descriptor.storage_sizes), placement)
 
-    def to_torch(self) -> Any:
+    def to_torch(self) -> "torch.Tensor":
         """A copy as a PyTorch tensor on the CPU, with the strides that `.cpu()` gives.
+
+        Returns:
+          The copy.
+
+        Raises:
+          ImportError: if PyTorch is not installed.
+          TypeError: for a four-bit type.
 
         >>> npu.zeros((16, 32), format="NZ").T.to_torch().stride()
         (1, 32)
@@ -107,7 +138,7 @@ class NpuTensor(ViewMethods, Operators):
             else values.new_empty_strided(self.shape, strides).copy_(values)
         )
 
-    def _written(self, index: Any, update: Update, value: Any) -> "NpuTensor":
+    def _written(self, index: Index, update: Update, value: ArrayLike) -> "NpuTensor":
         data = as_array(self._data, "t")
         view, selection = resolve(self._placement.view, index)
         part = Placement(self._placement.descriptor, view)
@@ -121,29 +152,29 @@ class NpuTensor(ViewMethods, Operators):
 
 
 @dataclass(frozen=True)
-class _At:
+class _Indexer:
     tensor: NpuTensor
 
-    def __getitem__(self, index: Any) -> "_Place":
-        return _Place(self.tensor, index)
+    def __getitem__(self, index: Index) -> "_IndexedPart":
+        return _IndexedPart(self.tensor, index)
 
 
 @dataclass(frozen=True)
-class _Place:
+class _IndexedPart:
     tensor: NpuTensor
-    index: Any
+    index: Index
 
     def get(self) -> NpuTensor:
         return self.tensor[self.index]
 
-    def set(self, value: Any) -> NpuTensor:
+    def set(self, value: ArrayLike) -> NpuTensor:
         return self.tensor._written(self.index, "set", value)
 
-    def add(self, value: Any) -> NpuTensor:
+    def add(self, value: ArrayLike) -> NpuTensor:
         return self.tensor._written(self.index, "add", value)
 
 
-def _flatten_with_keys(t: NpuTensor) -> tuple[list[tuple[Any, Any]], Any]:
+def _flatten_with_keys(t: NpuTensor) -> tuple[list[tuple[object, jax.Array]], Static]:
     (data,), static = t._flatten()
     return [(jax.tree_util.GetAttrKey("data"), data)], static
 
@@ -153,6 +184,6 @@ jax.tree_util.register_pytree_with_keys(
 )
 
 
-def as_tensor(x: Any, name: str = "t") -> NpuTensor:
-    """`x` if it is a tensor; otherwise its values in the format of their rank."""
-    return x if isinstance(x, NpuTensor) else NpuTensor._of(as_array(x, name))
+# The rooms below cannot import this class, so they learn here how to read it.
+placement_of.register(NpuTensor, operator.attrgetter("_placement"))
+plain_array.register(NpuTensor, NpuTensor._values)

@@ -2,29 +2,37 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Literal, Self
 
-from jaxnpu._src.core.stored import Stored
-from jaxnpu._src.layout.chips import DEFAULT_CHIP, Chip
-from jaxnpu._src.layout.descriptor import Placement
-from jaxnpu._src.layout.rules import place_clone
-from jaxnpu._src.layout.shapes import ShapeLike, as_axis
-from jaxnpu._src.layout.view import View, check_within, strided
+from jaxnpu._src.base.shapes import ShapeLike, as_axis
+from jaxnpu._src.core.attributes import Attributes
+from jaxnpu._src.placement.copies import place_reshaped_copy
+from jaxnpu._src.placement.descriptor import Placement
+from jaxnpu._src.views.view import View, check_within, strided
 
 
-def _spread(arguments: tuple[Any, ...]) -> Any:
+def _spread(arguments: tuple[object, ...]) -> object:
     """Sizes given either one by one or as one sequence."""
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-class ViewMethods(Stored):
+class ViewMethods(Attributes):
     __slots__ = ()
 
     def _viewed(self, view: View) -> Self:
         return self._new(self._data, Placement(self._placement.descriptor, view))
 
     def view(self, *shape: ShapeLike) -> Self:
-        """The same elements in another shape, where strides can express that. One size may be -1.
+        """The same elements in another shape, where strides can express that.
+
+        Args:
+          *shape: the sizes, one by one or as a sequence. One may be -1.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          ValueError: if the element count differs, or no strides can express the shape.
 
         >>> t = npu.zeros((4, 8, 28, 28), format="NC1HWC0").view(4, -1)
         >>> t.shape, t.format.name
@@ -38,8 +46,20 @@ class ViewMethods(Stored):
             )
         return self._viewed(reshaped)
 
-    def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> Self:
-        """As `view`, but of a contiguous clone if it must be. `order` and `copy` are NumPy's."""
+    def reshape(self, *shape: ShapeLike, order: Literal["C", "F"] = "C", copy: bool | None = None) -> Self:
+        """As `view`, but of a contiguous clone if it must be.
+
+        Args:
+          *shape: the sizes, one by one or as a sequence. One may be -1.
+          order: "C" reads and fills row by row, and "F" column by column.
+          copy: True always copies, and False never does.
+
+        Returns:
+          A view, or a copy.
+
+        Raises:
+          ValueError: if the element count differs, or `copy` is False and no view will do.
+        """
         view = self._placement.view
         sizes = view.infer_shape(_spread(shape))
         if order == "F":
@@ -50,11 +70,22 @@ class ViewMethods(Stored):
             return self._viewed(reshaped)
         if copy is False:
             return self.view(sizes)
-        placement = place_clone(self._placement, self.dtype, False, Chip(DEFAULT_CHIP))
+        placement = place_reshaped_copy(self._placement, self.dtype)
         return self._holding(self._values(), placement).view(sizes)
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
-        """Merges the axes from `start_dim` to `end_dim`, both included."""
+        """Merges the axes from `start_dim` to `end_dim`, both included.
+
+        Args:
+          start_dim: the first axis to merge.
+          end_dim: the last.
+
+        Returns:
+          A view, or a copy where no view will do.
+
+        Raises:
+          ValueError: if an axis is out of range, or they are in the wrong order.
+        """
         shape = self.shape
         start, end = as_axis(start_dim, len(shape), "start_dim"), as_axis(end_dim, len(shape), "end_dim")
         if start > end:
@@ -64,11 +95,32 @@ class ViewMethods(Stored):
         return self.reshape((*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
     def permute(self, *dims: ShapeLike) -> Self:
-        """Puts the axes in the given order."""
+        """Puts the axes in the given order.
+
+        Args:
+          *dims: every axis once, one by one or as a sequence.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          ValueError: if `dims` is no order of the axes.
+        """
         return self._viewed(self._placement.view.permute(_spread(dims)))
 
     def transpose(self, dim0: int | Sequence[int], dim1: int | None = None) -> Self:
-        """Swaps two axes. Given an order of all axes instead, as NumPy's functions give it, it permutes."""
+        """Swaps two axes. Given an order of all axes instead, as NumPy's functions give it, it permutes.
+
+        Args:
+          dim0: one axis, or an order of all.
+          dim1: the other axis.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          IndexError: if an axis is out of range.
+        """
         if dim1 is None and isinstance(dim0, list | tuple):
             return self.permute(dim0)
         return self._viewed(self._placement.view.transpose(dim0, dim1))
@@ -87,36 +139,128 @@ class ViewMethods(Stored):
         return self.transpose(-2, -1) if self.shape else self
 
     def narrow(self, dim: int, start: int, length: int) -> Self:
-        """`length` elements of one axis, from `start` on."""
+        """`length` elements of one axis, from `start` on.
+
+        Args:
+          dim: the axis.
+          start: the first position to keep.
+          length: how many to keep.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          IndexError: if `dim` or `start` is out of range.
+          ValueError: if the stretch passes the end of the axis.
+        """
         return self._viewed(self._placement.view.narrow(dim, start, length))
 
     def select(self, dim: int, index: int) -> Self:
-        """One position of an axis, with that axis removed."""
+        """One position of an axis, with that axis removed.
+
+        Args:
+          dim: the axis.
+          index: the position.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          IndexError: if either is out of range.
+        """
         return self._viewed(self._placement.view.select(dim, index))
 
     def squeeze(self, dim: ShapeLike | None = None, *more: int, axis: ShapeLike | None = None) -> Self:
-        """Removes those of the given axes (default: all) that have size 1. NumPy calls `dim` `axis`."""
+        """Removes those of the given axes (default: all) that have size 1.
+
+        Args:
+          dim: an axis, or a sequence of them.
+          *more: further axes.
+          axis: NumPy's name for `dim`.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          IndexError: if an axis is out of range.
+        """
         if dim is not None and axis is not None:
             raise TypeError("squeeze takes dim or axis, not both")
         return self._viewed(self._placement.view.squeeze(axis if dim is None else _spread((dim, *more))))
 
     def unsqueeze(self, dim: int) -> Self:
-        """Inserts an axis of size 1."""
+        """Inserts an axis of size 1.
+
+        Args:
+          dim: the place of the new axis.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          IndexError: if an axis is out of range.
+        """
         return self._viewed(self._placement.view.unsqueeze(dim))
 
     def expand(self, *shape: ShapeLike) -> Self:
-        """Broadcasts to `shape` with zero strides. -1 keeps an axis."""
+        """Broadcasts to `shape` with zero strides.
+
+        Args:
+          *shape: the sizes, one by one or as a sequence. -1 keeps an axis.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          ValueError: if an axis that is longer than 1 would change.
+        """
         return self._viewed(self._placement.view.expand(_spread(shape)))
 
     def unfold(self, dimension: int, size: int, step: int) -> Self:
-        """Windows of `size` elements, `step` apart, along a new last axis."""
+        """Windows of `size` elements, `step` apart, along a new last axis.
+
+        Args:
+          dimension: the axis to slide along.
+          size: the length of a window.
+          step: the distance between windows.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          ValueError: if a window is longer than the axis.
+        """
         return self._viewed(self._placement.view.unfold(dimension, size, step))
 
     def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
-        """A diagonal of two axes, as a new last axis."""
+        """A diagonal of two axes, as a new last axis.
+
+        Args:
+          offset: how far above the main diagonal.
+          dim1: the axis of the rows.
+          dim2: the axis of the columns.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          ValueError: if the axes are out of range, or the same.
+        """
         return self._viewed(self._placement.view.diagonal(offset, dim1, dim2))
 
     def as_strided(self, shape: ShapeLike, strides: ShapeLike, offset: int | None = None) -> Self:
-        """Any view that stays inside the storage. The default offset is the tensor's own."""
+        """Any view that stays inside the storage.
+
+        Args:
+          shape: the logical shape.
+          strides: the step along each axis, in elements of the base.
+          offset: the place of the first element. By default the tensor's own.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          ValueError: if the view would leave the storage.
+        """
         view = strided(shape, strides, self.offset if offset is None else offset)
         return self._viewed(check_within(view, self._placement.descriptor.elements))

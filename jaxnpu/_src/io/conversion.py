@@ -1,35 +1,56 @@
 """Which tensors of a file a conversion changes, and to what."""
 
 from dataclasses import replace
+from pathlib import Path
 
-from jaxnpu._src.io.entry import Contents, Entry
-from jaxnpu._src.layout.arrangement import Arrangement
-from jaxnpu._src.layout.convert import Layout
-from jaxnpu._src.layout.formats import NZ_FAMILY
+from jaxnpu._src.formats.executor import run
+from jaxnpu._src.formats.ids import NZ_FAMILY
+from jaxnpu._src.formats.layout import Layout
+from jaxnpu._src.formats.table import spec_of
+from jaxnpu._src.io.contents import Contents, StoredTensor
+from jaxnpu._src.io.description import Description
+from jaxnpu._src.io.msprobe_names import with_name
+from jaxnpu._src.placement.allocation import place_in_layout
 
 
-def converted(entry: Entry, target: Layout) -> Entry:
-    """The entry in the target layout. Its axes keep the meaning that the source gave them."""
-    source = entry.arrangement.layout
-    axes = target.axes or (source.axes if source and source.axes != "ND" else None)
-    return entry.rearranged(
-        Arrangement.of_layout(replace(target, axes=axes), entry.arrangement.shape, entry.dtype)
+def converted(tensor: StoredTensor, target: Layout) -> StoredTensor:
+    """The same values in the target layout. They are rearranged when they are fetched."""
+    layout = target.coming_from(tensor.placement.descriptor.layout)
+    placement = place_in_layout(tensor.shape, layout, tensor.dtype)
+    if placement == tensor.placement:
+        return tensor
+    return StoredTensor(
+        tensor.dtype, placement, lambda: run(placement.descriptor.recipe(), tensor.read().values())
     )
+
+
+def share_options(source: Path, told: Description, target: Layout) -> tuple[Description, Layout]:
+    """Hands `c0`, `groups` and `axes` to each side whose format takes them. The target has C0 first."""
+    layout, format = told.layout, with_name(told, source).format
+    if format is not None:
+        target = target.coming_from_format(format)
+        layout = layout._replace(axes=target.axes)
+        if spec_of(format).takes_groups:
+            layout = layout._replace(groups=target.groups)
+            target = target if target.spec.takes_groups else target._replace(groups=1)
+    if not target.spec.tiled:
+        layout, target = layout.with_c0(target.c0 if layout.c0 is None else layout.c0), target.with_c0(None)
+    return replace(told, layout=layout), target
 
 
 def convert_checkpoint(
     contents: Contents, names: list[str], target: Layout
 ) -> tuple[Contents, dict[str, str]]:
     """Converts the named tensors where it can. Also returns the reason for each that is left as it was."""
-    entries, left, chosen = dict(contents.entries), {}, set(names)
-    for name, entry in contents.entries.items():
+    tensors, left, chosen = dict(contents.tensors), {}, set(names)
+    for name, tensor in contents.tensors.items():
         if name not in chosen:
             left[name] = "it matches no pattern"
-        elif target.format in NZ_FAMILY and len(entry.arrangement.shape) < 2:
-            left[name] = f"{target.format.name} needs two axes, and it has shape {entry.arrangement.shape}"
+        elif target.format in NZ_FAMILY and len(tensor.shape) < 2:
+            left[name] = f"{target.format.name} needs two axes, and it has shape {tensor.shape}"
         else:
             try:
-                entries[name] = converted(entry, target)
+                tensors[name] = converted(tensor, target)
             except ValueError as error:
                 left[name] = str(error)
-    return replace(contents, entries=entries), left
+    return replace(contents, tensors=tensors), left

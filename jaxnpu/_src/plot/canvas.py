@@ -4,9 +4,11 @@ import functools
 import io
 from typing import TYPE_CHECKING, Any
 
-from jaxnpu._src.layout.extras import require
+from jaxnpu._src.base.arrays import require
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
     from matplotlib.figure import Figure
 
 PADDING = "#d9d9d9"
@@ -29,12 +31,12 @@ def new_figure(width: float, height: float, title: str) -> "Figure":
     return figure
 
 
-def colours(name: str) -> Any:
+def colours(name: str) -> "Colormap":
     """A colour map that shows NaN as padding."""
     return require("matplotlib", "plot").colormaps[name].with_extremes(bad=PADDING)
 
 
-def label(axes: Any, title: str, x: str, y: str) -> None:
+def label(axes: "Axes", title: str, x: str, y: str) -> None:
     axes.set_title(title, fontsize=9)
     axes.set(xlabel=x, ylabel=y)
     axes.locator_params(integer=True, min_n_ticks=1)

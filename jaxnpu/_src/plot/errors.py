@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxnpu._src.accuracy.regions import tile_counts
 from jaxnpu._src.accuracy.report import Report
-from jaxnpu._src.layout.shapes import ceil_div
-from jaxnpu._src.layout.table import TILE_ROWS
+from jaxnpu._src.base.shapes import ceil_div
+from jaxnpu._src.formats.table import TILE_ROWS
 from jaxnpu._src.plot.canvas import colours, label, new_figure
 
 if TYPE_CHECKING:
@@ -18,6 +18,16 @@ _MOST_CELLS = 128
 
 def errors(report: Report) -> "Figure":
     """Where the mismatches of a `compare` lie in the last two axes, summed over the others.
+
+    Args:
+      report: the result of `compare`.
+
+    Returns:
+      A matplotlib figure.
+
+    Raises:
+      ValueError: if the shapes differed, or the tensors are empty.
+      ImportError: if matplotlib is not installed.
 
     >>> npu.plot.errors(npu.compare(np.eye(40), np.zeros((40, 40)))).axes[0].get_title()
     'Mismatches by element; tiles are 16 x 16'

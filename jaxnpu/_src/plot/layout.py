@@ -1,43 +1,53 @@
 """How a matrix's cells map to tiles and memory."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxnpu._src.layout.arrangement import Arrangement
-from jaxnpu._src.layout.formats import NZ_FAMILY, Format
-from jaxnpu._src.layout.namespaces import is_tensor
-from jaxnpu._src.layout.shapes import ceil_div, unravel
-from jaxnpu._src.layout.table import TILE_ROWS
+from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.shapes import ceil_div, unravel
+from jaxnpu._src.formats.ids import NZ_FAMILY, Format
+from jaxnpu._src.formats.table import TILE_ROWS
+from jaxnpu._src.placement.buffers import padded_shape, placement_of
+from jaxnpu._src.placement.descriptor import AnyPlacement
 from jaxnpu._src.plot.canvas import colours, label, new_figure
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _MOST_CELLS = 256  # along one side; longer sides are sampled
 _OUTSIDE_VIEW = 0.25  # opacity
 
 
-def layout(t: Any) -> "Figure":
+def layout(t: ArrayLike) -> "Figure":
     """The tensor's base coloured by address, beside its memory. Grey is padding; pale is outside the view.
+
+    Args:
+      t: a tensor or an array. Its values are not read.
+
+    Returns:
+      A matplotlib figure.
+
+    Raises:
+      ValueError: if its storage is empty.
+      ImportError: if matplotlib is not installed.
 
     >>> len(npu.plot.layout(npu.zeros((20, 40), "float16", format="NZ")[4:12]).axes)
     3
     """
-    return draw_arrangement(
-        Arrangement.of_tensor(t._placement) if is_tensor(t) else Arrangement.plain(np.shape(t))
-    )
+    return draw_placement(placement_of(t))
 
 
-def draw_arrangement(arrangement: Arrangement) -> "Figure":
-    descriptor, view = arrangement.placement
+def draw_placement(placement: AnyPlacement) -> "Figure":
+    descriptor, view = placement
     base, stored = descriptor.base_sizes, math.prod(descriptor.storage_sizes)
     if not descriptor.elements:
         raise ValueError(f"shape {base} has no cells to draw")
     padding = 1 - descriptor.elements / stored
-    title = f"{base} in {arrangement}: storage {descriptor.storage_sizes}, {padding:.1%} padding"
-    if not arrangement.placement.is_whole:
+    title = f"{base} in {descriptor.layout}: storage {descriptor.storage_sizes}, {padding:.1%} padding"
+    if not placement.is_whole:
         title += (
             f"\nview of shape {view.shape}, strides {view.strides}, offset {view.offset}; the rest is pale"
         )
@@ -48,13 +58,13 @@ def draw_arrangement(arrangement: Arrangement) -> "Figure":
     split = 2 if len(base) > 3 and not is_matrix else max(len(base) - 1, 0)
     rows, columns = math.prod(base[:split]), math.prod(base[split:])
     single = is_matrix and rows == base[-2]
-    height, width = arrangement.padded_shape()[-2:] if single else (rows, columns)
+    height, width = padded_shape(descriptor)[-2:] if single else (rows, columns)
     step = (ceil_div(height, _MOST_CELLS), ceil_div(width, _MOST_CELLS))
     row, column = np.meshgrid(np.arange(0, height, step[0]), np.arange(0, width, step[1]), indexing="ij")
     real = (row < rows) & (column < columns)
     flat = np.where(real, row * columns + column, 0)
-    address = np.where(real, arrangement.recipe.locate(unravel(flat, base)), np.nan)
-    opacity = np.where(_in_view(arrangement, flat) | ~real, 1, _OUTSIDE_VIEW)
+    address = np.where(real, descriptor.recipe().locate(unravel(flat, base)), np.nan)
+    opacity = np.where(_in_view(placement, flat) | ~real, 1, _OUTSIDE_VIEW)
 
     complete = step == (1, 1) and stored <= 16 * _MOST_CELLS**2
     panels = figure.subplots(1, 1 + complete, squeeze=False)[0]
@@ -91,16 +101,16 @@ def draw_arrangement(arrangement: Arrangement) -> "Figure":
     return figure
 
 
-def _in_view(arrangement: Arrangement, flat: np.ndarray) -> Any:
-    descriptor, view = arrangement.placement
-    if arrangement.placement.is_whole:
+def _in_view(placement: AnyPlacement, flat: np.ndarray) -> np.ndarray | bool:
+    descriptor, view = placement
+    if placement.is_whole:
         return True
     touched = np.zeros(descriptor.elements, np.bool_)
     view.over(touched)[...] = True
     return touched[flat]
 
 
-def _outline_tiles(axes: Any, address: np.ndarray, rows: int, columns: int) -> None:
+def _outline_tiles(axes: "Axes", address: np.ndarray, rows: int, columns: int) -> None:
     height, width = address.shape
     axes.hlines(range(rows, height, rows), 0, width, color="white")
     axes.vlines(range(columns, width, columns), 0, height, color="white")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxnpu._src.plot.canvas import colours, label, new_figure
-from jaxnpu._src.rnn.packed import PackedSequence, as_packed, checked_rows
+from jaxnpu._src.rnn.packed import PackedSequence, as_packed, packed_shape
 from jaxnpu._src.rnn.schedule import schedule
 
 if TYPE_CHECKING:
@@ -15,11 +15,21 @@ if TYPE_CHECKING:
 def packing(packed: PackedSequence) -> "Figure":
     """Each sequence's tokens with their rows in `data`, above the lanes that `lstm` and `gru` run.
 
+    Args:
+      packed: a packed batch, of jaxnpu or of PyTorch.
+
+    Returns:
+      A matplotlib figure.
+
+    Raises:
+      ValueError: if it was packed from bad lengths.
+      ImportError: if matplotlib is not installed.
+
     >>> len(npu.plot.packing(npu.rnn.pack_sequence([[1, 2, 3], [4], [5, 6]])).axes)
     2
     """
     packed = as_packed(packed)
-    rows, sizes = checked_rows(packed), packed.batch_sizes
+    rows, sizes = packed_shape(packed), packed.batch_sizes
     if not rows.is_sound(sizes):
         raise ValueError("this batch was packed from bad lengths, so there is nothing to draw")
     ranks, steps = np.indices((rows.batch, rows.steps))

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from jaxnpu._src.layout.shapes import ceil_div
-from jaxnpu._src.layout.view import View
+from jaxnpu._src.base.shapes import ceil_div
 from jaxnpu._src.plot.canvas import new_figure
 from jaxnpu._src.random.plan import SlicePlan
+from jaxnpu._src.views.view import View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,6 +15,16 @@ _MOST_BARS = 16
 
 def plan(plan: SlicePlan) -> "Figure":
     """The stretch of memory that each block covers. Many blocks are drawn in groups.
+
+    Args:
+      plan: the result of `slice_plan`.
+
+    Returns:
+      A matplotlib figure.
+
+    Raises:
+      TypeError: if it is something else.
+      ImportError: if matplotlib is not installed.
 
     >>> len(npu.plot.plan(npu.random.slice_plan((3, 2**28), "float32")).axes[0].patches)
     2

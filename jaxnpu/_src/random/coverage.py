@@ -4,14 +4,13 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from jaxnpu._src.layout.shapes import Shape, row_major, unravel
-from jaxnpu._src.layout.strides import dense_strides, memory_order, overlaps_itself
-from jaxnpu._src.layout.view import View
+from jaxnpu._src.base.shapes import Shape, row_major, unravel
 from jaxnpu._src.random.plan import INT32_MAX, SlicePlan, SliceState
+from jaxnpu._src.views.strides import dense_strides, memory_order, overlaps_itself
+from jaxnpu._src.views.view import View
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Coverage:
         return View(self.plan.shape, self.numbering).is_contiguous()
 
 
-def cover(plan: Any, shape: Shape, dtype: np.dtype) -> Coverage:
+def cover(plan: Sequence[SliceState], shape: Shape, dtype: np.dtype) -> Coverage:
     """Checks a `SlicePlan`, or a sequence of blocks of a row-major tensor, against the shape of a draw."""
     if not isinstance(plan, SlicePlan):
         if not isinstance(plan, Sequence) or not all(isinstance(block, SliceState) for block in plan):

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from jaxnpu._src.layout.chips import Chip
-from jaxnpu._src.layout.shapes import as_int, ceil_div
+from jaxnpu._src.base.shapes import as_int, ceil_div
+from jaxnpu._src.placement.chips import Chip
 
 BLOCK_THREADS = 256
 
@@ -12,6 +12,13 @@ BLOCK_THREADS = 256
 @dataclass(frozen=True)
 class Gpu:
     """An NVIDIA card, by its multiprocessor count and the threads that each can hold.
+
+    Args:
+      sm_count: its streaming multiprocessors.
+      threads_per_sm: the threads that each can hold, at least 256.
+
+    Raises:
+      ValueError: if either is too small.
 
     >>> npu.random.Philox(0, device=npu.random.Gpu(84, 1536))
     Philox(seed=0, offset=0, device=Gpu(sm_count=84, threads_per_sm=1536))
@@ -30,7 +37,7 @@ DeviceLike = str | Gpu | Chip
 Device = str | Gpu  # a key of the table below, or a card that is not in it
 ASCEND_950 = "Ascend950"
 
-_GEOMETRY = {
+DEVICES = {
     ASCEND_950: Gpu(78, 2048),  # constants in its kernels, chosen to match the H20; not its core count
     "H20": Gpu(78, 2048),
     "V100": Gpu(80, 2048),
@@ -48,7 +55,7 @@ def _key(name: str) -> str:
     return re.sub(r"^(NVIDIA)?(GEFORCE|TESLA)?(RTX|ASCEND)?", "", re.sub(r"[\s_-]", "", name.upper()))
 
 
-_BY_KEY = {_key(name): name for name in _GEOMETRY}
+_BY_KEY = {_key(name): name for name in DEVICES}
 
 
 def parse_device(device: DeviceLike) -> Device:
@@ -67,13 +74,13 @@ def parse_device(device: DeviceLike) -> Device:
             "check a model against. Ascend950 is the one Ascend device here"
         )
     raise ValueError(
-        f"unknown device {name!r}; the devices are {', '.join(_GEOMETRY)}, or Gpu(sm_count, threads_per_sm)"
+        f"unknown device {name!r}; the devices are {', '.join(DEVICES)}, or Gpu(sm_count, threads_per_sm)"
     )
 
 
 def thread_count(device: Device, numel: int) -> int:
     """The threads that draw `numel` elements: one each, until the card is full."""
-    gpu = device if isinstance(device, Gpu) else _GEOMETRY[device]
+    gpu = device if isinstance(device, Gpu) else DEVICES[device]
     cap = gpu.sm_count * (gpu.threads_per_sm // BLOCK_THREADS)
     return BLOCK_THREADS * max(1, min(ceil_div(numel, BLOCK_THREADS), cap))
 

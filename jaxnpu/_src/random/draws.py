@@ -1,39 +1,42 @@
 """What the draws of both ciphers share: checks of their parameters, and the sharding of their result."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxnpu._src.core.arrays import as_array, is_concrete, is_python_value
+from jaxnpu._src.base.arrays import ArrayLike, to_numpy
+from jaxnpu._src.base.dtypes import DTypeLike
+from jaxnpu._src.core.inputs import as_array, is_concrete, is_python_value
+from jaxnpu._src.core.interface import from_values
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.layout.descriptor import place_new
-from jaxnpu._src.layout.formats import FormatLike
-from jaxnpu._src.layout.namespaces import to_numpy
+from jaxnpu._src.formats.ids import FormatLike
+from jaxnpu._src.placement.allocation import place_new
 
 Sharding = NamedSharding | PartitionSpec | None
+_T = TypeVar("_T")
 
 
-def check_rule(holds: Callable[..., Any], rule: str, *values: Any) -> None:
+def check_rule(is_met: Callable[..., np.ndarray], rule: str, *values: ArrayLike) -> None:
     """Refuses parameters that break a rule. Traced ones cannot be checked."""
-    if is_concrete(values) and not np.all(holds(*(to_numpy(value).astype(np.float64) for value in values))):
+    if is_concrete(values) and not np.all(is_met(*(to_numpy(value).astype(np.float64) for value in values))):
         raise ValueError(f"{rule}, got {' and '.join(str(to_numpy(value)) for value in values)}")
 
 
-def check_probability(p: Any) -> None:
+def check_probability(p: ArrayLike) -> None:
     check_rule(lambda p: (p >= 0) & (p <= 1), "p must lie in [0, 1]", p)
 
 
-def check_ordered(minval: Any, maxval: Any) -> None:
+def check_ordered(minval: ArrayLike, maxval: ArrayLike) -> None:
     check_rule(
         lambda a, b: np.isfinite(a) & np.isfinite(b), "minval and maxval must be finite", minval, maxval
     )
     check_rule(np.less_equal, "minval must not exceed maxval", minval, maxval)
 
 
-def as_parameter(value: Any, name: str, dtype: Any = None) -> jax.Array:
+def as_parameter(value: ArrayLike, name: str, dtype: DTypeLike | None = None) -> jax.Array:
     """A parameter as an array. Only Python numbers are converted to `dtype` from 64 bits."""
     return as_array(value, name, dtype if is_python_value(value) else None)
 
@@ -50,14 +53,16 @@ def named_sharding(sharding: Sharding) -> NamedSharding | None:
     return sharding
 
 
-def on_mesh(state: Any, sharding: NamedSharding | None) -> Any:
+def on_mesh(state: _T, sharding: NamedSharding | None) -> _T:
     """A key or a generator's state on every device of the mesh, which tells jit where to run."""
     if sharding is None or not isinstance(sharding.mesh, jax.sharding.Mesh):
         return state
     return jax.device_put(state, NamedSharding(sharding.mesh, PartitionSpec()))
 
 
-def shard_by_shard(draw: Callable[..., jax.Array], sharding: NamedSharding | None, *inputs: Any) -> jax.Array:
+def shard_by_shard(
+    draw: Callable[..., jax.Array], sharding: NamedSharding | None, *inputs: object
+) -> jax.Array:
     """Inside jit: asks for the result so sharded. XLA then numbers, and draws, each shard where it lies."""
     if sharding is None:
         return draw(*inputs)
@@ -68,4 +73,4 @@ def shard_by_shard(draw: Callable[..., jax.Array], sharding: NamedSharding | Non
 
 
 def as_result(values: jax.Array, format: FormatLike | None) -> NpuTensor:
-    return NpuTensor._holding(values, place_new(values.shape, format, values.dtype))
+    return from_values(values, place_new(values.shape, format, values.dtype))

@@ -8,15 +8,15 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 import numpy as np
 
-from jaxnpu._src.layout.dtypes import DTypeLike, parse_dtype
-from jaxnpu._src.layout.shapes import ShapeLike, as_int, as_shape
-from jaxnpu._src.layout.strides import memory_order
-from jaxnpu._src.layout.view import View, strided
+from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
+from jaxnpu._src.base.shapes import ShapeLike, as_int, as_shape
 from jaxnpu._src.random.devices import ASCEND_950, BLOCK_THREADS, DeviceLike, cost, parse_device, thread_count
+from jaxnpu._src.views.strides import memory_order
+from jaxnpu._src.views.view import View, strided
 
 INT32_MAX = 2**31 - 1
 _MAX_BLOCKS = 2**20
@@ -56,11 +56,25 @@ class SlicePlan(Sequence[SliceState]):
     def __len__(self) -> int:
         return len(self.blocks)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> SliceState: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[SliceState, ...]: ...
+    def __getitem__(self, index: int | slice) -> SliceState | tuple[SliceState, ...]:
         return self.blocks[index]
 
     def launch(self, device: DeviceLike = ASCEND_950, *, lanes: int = 4) -> tuple[Launch, ...]:
-        """Each block's grid, threads and counter offset. `lanes` is 2 where a value takes 64 random bits.
+        """Each block's grid, threads and counter offset.
+
+        Args:
+          device: whose threads draw the blocks.
+          lanes: 4, or 2 where a value takes 64 random bits.
+
+        Returns:
+          One `Launch` for each block.
+
+        Raises:
+          ValueError: if the device is unknown, or `lanes` is neither 2 nor 4.
 
         >>> npu.random.slice_plan((1000,), "float32").launch("A100")
         (Launch(grid=4, threads=1024, counter_offset=0),)
@@ -71,6 +85,16 @@ class SlicePlan(Sequence[SliceState]):
 
     def advance(self, device: DeviceLike = ASCEND_950, *, lanes: int = 4) -> int:
         """How far these blocks take a generator's offset.
+
+        Args:
+          device: whose threads draw the blocks.
+          lanes: 4, or 2 where a value takes 64 random bits.
+
+        Returns:
+          The advance, in 32-bit words.
+
+        Raises:
+          ValueError: if the device is unknown, or `lanes` is neither 2 nor 4.
 
         >>> npu.random.slice_plan((5, 16384, 16384), "float32").advance()
         16820
@@ -97,10 +121,17 @@ def slice_plan(
     """Drops unit axes, merges neighbours, and halves until each block spans at most `max_bytes`.
 
     Args:
-      shape, dtype: the tensor's.
+      shape: the shape of the whole tensor.
+      dtype: the element type.
       strides: by default row-major. Others are ordered and merged as PyTorch does on CUDA.
       coalesce: False halves the axes as they are, as CANN did before ops-math merge request 3980.
       max_bytes: the largest byte offset in a block, plus one. Lower it to see splits in a small tensor.
+
+    Returns:
+      The plan.
+
+    Raises:
+      ValueError: if `max_bytes` is out of range, or over 2^20 blocks would be needed.
 
     >>> shape = (81989, 7, 76, 1, 1, 2, 1, 7)
     >>> [npu.random.slice_plan(shape, "float32", coalesce=c)[1].offset for c in (True, False)]

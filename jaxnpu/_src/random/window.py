@@ -2,18 +2,17 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxnpu._src.layout.shapes import Shape, as_int, row_major
-from jaxnpu._src.layout.view import View
+from jaxnpu._src.base.shapes import Shape, as_int, row_major
 from jaxnpu._src.random.coverage import Coverage
 from jaxnpu._src.random.plan import SliceState
-from jaxnpu._src.random.words import U64
+from jaxnpu._src.random.uint64 import U64
+from jaxnpu._src.views.view import View
 
 WindowLike = SliceState | slice | int | tuple[slice | int, ...] | None
 
@@ -87,7 +86,7 @@ class WindowError(ValueError, IndexError):
     """A window that leaves its tensor."""
 
 
-def _inside(part: Any, size: int, shape: Shape) -> slice | int:
+def _inside(part: object, size: int, shape: Shape) -> slice | int:
     """Unlike an index, a window is not clipped to fit."""
     if not isinstance(part, slice):
         part = as_int(part, "each entry of window, if not a slice,")

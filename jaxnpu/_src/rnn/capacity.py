@@ -1,24 +1,30 @@
 """Choosing a few capacities for a data set."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from jaxnpu._src.layout.namespaces import to_numpy
-from jaxnpu._src.layout.shapes import as_int, ceil_div
+from jaxnpu._src.base.arrays import ArrayLike, to_numpy
+from jaxnpu._src.base.shapes import as_int, ceil_div
 
 _MAX_CANDIDATES = 1024
 
 
-def choose_capacities(batches: Iterable[Any], count: int = 4, *, steps: int = 1) -> tuple[int, ...]:
+def choose_capacities(batches: Iterable[ArrayLike], count: int = 4, *, steps: int = 1) -> tuple[int, ...]:
     """At most `count` capacities, ascending, that leave the fewest spare rows over all batches.
 
     Give each batch the smallest that holds it. Each capacity costs one compilation.
 
     Args:
       batches: the lengths of each batch, or their sum.
+      count: the most capacities to choose.
       steps: the padded length T. A layer runs whole lanes of T steps, so capacities are multiples of it.
+
+    Returns:
+      The capacities. The last holds every batch.
+
+    Raises:
+      ValueError: if there are no batches.
 
     >>> npu.rnn.choose_capacities([[3, 4], [5, 3], [20, 19], [20, 20], [9]], 2)
     (9, 40)

@@ -1,18 +1,21 @@
 """The weights of CANN's DynamicRNN operator: one [I + H, 4 H] matrix, input rows first, and one bias."""
 
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
-from jaxnpu._src.core.arrays import as_array
-from jaxnpu._src.rnn.weights import LSTM_GATES, Params, architecture_of, key_of
+from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.core.inputs import as_array
+from jaxnpu._src.rnn.weights import LSTM_GATES, Params, ParamsLike, architecture_of, key_of
+
+GateOrder = Literal["ifjo", "ijfo"]
 
 # Where each order keeps PyTorch's i, f, g and o. j is g. Both permutations are their own inverse.
 _GATE_ORDERS = {"ifjo": (0, 1, 2, 3), "ijfo": (0, 2, 1, 3)}
 
 
-def _reordered(x: jax.Array, gate_order: str) -> jax.Array:
+def _reordered(x: jax.Array, gate_order: GateOrder) -> jax.Array:
     if gate_order not in _GATE_ORDERS:
         raise ValueError(
             f"gate_order must be 'ifjo' (torch_npu) or 'ijfo' (CANN's default), got {gate_order!r}"
@@ -22,11 +25,21 @@ def _reordered(x: jax.Array, gate_order: str) -> jax.Array:
 
 
 def to_dynamic_rnn(
-    params: Params, *, gate_order: str, layer: int = 0, reverse: bool = False
+    params: ParamsLike, *, gate_order: GateOrder, layer: int = 0, reverse: bool = False
 ) -> tuple[jax.Array, jax.Array]:
     """The matrix and summed bias of one layer and direction of an LSTM.
 
-    `gate_order` is "ifjo", as torch_npu calls the operator, or "ijfo", the operator's default.
+    Args:
+      params: from `init_lstm`, `init_gru` or `from_state_dict`, as arrays or as tensors in any format.
+      gate_order: "ifjo", as torch_npu calls the operator, or "ijfo", the operator's default.
+      layer: the layer to take.
+      reverse: whether to take its backward direction.
+
+    Returns:
+      (weight, bias), of shapes [I + H, 4 H] and [4 H].
+
+    Raises:
+      ValueError: if there is no such layer, or the LSTM has a projection.
 
     >>> weight, bias = npu.rnn.to_dynamic_rnn(npu.rnn.init_lstm(jax.random.key(0), 8, 16), gate_order="ifjo")
     >>> weight.shape, bias.shape
@@ -43,8 +56,19 @@ def to_dynamic_rnn(
     return _reordered(weight, gate_order), _reordered(bias, gate_order)
 
 
-def from_dynamic_rnn(weight: Any, bias: Any = None, *, gate_order: str) -> Params:
+def from_dynamic_rnn(weight: ArrayLike, bias: ArrayLike | None = None, *, gate_order: GateOrder) -> Params:
     """The parameters of a one-layer LSTM. The bias becomes `bias_ih_l0`, and `bias_hh_l0` is zero.
+
+    Args:
+      weight: [I + H, 4 H], with the input rows first.
+      bias: [4 H], or None for a layer without.
+      gate_order: "ifjo", as torch_npu calls the operator, or "ijfo", the operator's default.
+
+    Returns:
+      A dict with PyTorch's keys.
+
+    Raises:
+      ValueError: if the shapes do not fit, or the gate order is unknown.
 
     >>> params = npu.rnn.from_dynamic_rnn(np.float32([[1, 2, 3, 4], [0, 0, 0, 0]]), gate_order="ijfo")
     >>> params["weight_ih_l0"].ravel().tolist()

@@ -1,17 +1,15 @@
 """Sequence lengths and batch sizes: checked where they are known, and marked -1 where they are traced."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.core.arrays import known_or_traced, saturated_int32
-from jaxnpu._src.layout.dtypes import is_integer
-from jaxnpu._src.layout.namespaces import Array
+from jaxnpu._src.base.arrays import AnyArray, ArrayLike
+from jaxnpu._src.base.dtypes import is_integer
+from jaxnpu._src.core.inputs import known_or_traced, saturated_int32
 
 
-def as_counts(counts: Any, name: str) -> Array:
+def as_counts(counts: ArrayLike, name: str) -> AnyArray:
     """A vector of integers: a NumPy array if its values are known. 64-bit ones need no x64 mode."""
     counts = known_or_traced(counts, name)
     if counts.ndim != 1:

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.random.ciphers import threefry
-from jaxnpu._src.random.words import U64
+from jaxnpu._src.random.threefry.cipher import threefry
+from jaxnpu._src.random.uint64 import U64
 from jaxnpu._src.rnn.cells import Cell, State, round_to
 from jaxnpu._src.rnn.engine import Route, scan_fast, scan_plain
-from jaxnpu._src.rnn.packed import Rows, gathered, take_rows
+from jaxnpu._src.rnn.packed import PackedShape, replicated, take_rows
 from jaxnpu._src.rnn.schedule import lane_count, schedule
 from jaxnpu._src.rnn.weights import Architecture, Params, key_of
 
@@ -44,7 +44,7 @@ def run_dense(
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def run_packed(
     net: Network,
-    rows: Rows,
+    rows: PackedShape,
     params: Params,
     data: jax.Array,
     sizes: jax.Array,
@@ -53,7 +53,7 @@ def run_packed(
     dropout: Dropout,
 ) -> tuple[jax.Array, State]:
     """The state is in the caller's order, and `order` names the sequence of each rank."""
-    params, data, state = gathered((params, data, state))
+    params, data, state = replicated((params, data, state))
     # Bad traced lengths turn the outputs into NaN, and through the inputs every gradient too.
     poison = jnp.where(rows.is_sound(sizes), 1, np.nan)
     params, data, state = jax.tree.map(lambda x: x * poison, (params, data, state))

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.layout.shapes import ceil_div
+from jaxnpu._src.base.shapes import ceil_div
 from jaxnpu._src.rnn.lengths import conjugate
-from jaxnpu._src.rnn.packed import Rows, segment_of
+from jaxnpu._src.rnn.packed import PackedShape, segment_of
 
 
 class Slots(NamedTuple):
@@ -32,11 +32,11 @@ class Schedule(NamedTuple):
     is_token: jax.Array
 
 
-def lane_count(rows: Rows) -> int:
+def lane_count(rows: PackedShape) -> int:
     return min(rows.batch, ceil_div(rows.capacity, rows.steps))
 
 
-def schedule(rows: Rows, sizes: jax.Array) -> Schedule:
+def schedule(rows: PackedShape, sizes: jax.Array) -> Schedule:
     steps, lanes = rows.steps, lane_count(rows)
     lengths = conjugate(sizes, rows.batch)
     row_step, row_rank, is_token = rows.tokens(sizes)

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_array, as_dtype
-from jaxnpu._src.layout.dtypes import DTypeLike, is_float
-from jaxnpu._src.layout.namespaces import to_numpy
-from jaxnpu._src.layout.shapes import Shape, as_int
+from jaxnpu._src.base.arrays import ArrayLike, to_numpy
+from jaxnpu._src.base.dtypes import DTypeLike, is_float
+from jaxnpu._src.base.shapes import Shape, as_int
+from jaxnpu._src.core.inputs import as_array, as_dtype
 
-Params = dict[str, Any]
+Params = dict[str, jax.Array]
+ParamsLike = Mapping[str, ArrayLike]
 LSTM_GATES, GRU_GATES = 4, 3
 _KEY = re.compile(r"(weight_ih|weight_hh|weight_hr|bias_ih|bias_hh)(?:_l(\d{1,4})(_reverse)?)?")
 
@@ -57,7 +58,7 @@ def key_of(name: str, layer: int, reverse: bool) -> str:
     return f"{name}_l{layer}{'_reverse' * reverse}"
 
 
-def architecture_of(params: Any, gates: int | None = None, prefix: str = "") -> Architecture:
+def architecture_of(params: Mapping[str, Any], gates: int | None = None, prefix: str = "") -> Architecture:
     """What the keys and shapes describe. Raises, naming the key, unless they describe it exactly."""
     if not isinstance(params, Mapping):
         raise TypeError(f"params must be a dict such as init_lstm returns, got {type(params).__name__}")
@@ -146,6 +147,23 @@ def init_lstm(
 ) -> Params:
     """Parameters with the keys, shapes and distribution of `torch.nn.LSTM`'s.
 
+    Args:
+      key: a JAX random key.
+      input_size: the features of a token.
+      hidden_size: the features of the state.
+      num_layers: how many layers are stacked.
+      bidirectional: whether each layer also runs backwards.
+      bias: whether there are biases.
+      proj_size: the size to which h is projected, or 0 for none.
+      dtype: a floating type.
+
+    Returns:
+      A dict with PyTorch's keys.
+
+    Raises:
+      ValueError: if a size is out of range.
+      TypeError: if `dtype` is no floating type.
+
     >>> params = npu.rnn.init_lstm(jax.random.key(0), 8, 16, bias=False)
     >>> {name: value.shape for name, value in params.items()}
     {'weight_ih_l0': (64, 8), 'weight_hh_l0': (64, 16)}
@@ -167,16 +185,42 @@ def init_gru(
 ) -> Params:
     """Parameters with the keys, shapes and distribution of `torch.nn.GRU`'s.
 
+    Args:
+      key: a JAX random key.
+      input_size: the features of a token.
+      hidden_size: the features of the state.
+      num_layers: how many layers are stacked.
+      bidirectional: whether each layer also runs backwards.
+      bias: whether there are biases.
+      dtype: a floating type.
+
+    Returns:
+      A dict with PyTorch's keys.
+
+    Raises:
+      ValueError: if a size is out of range.
+      TypeError: if `dtype` is no floating type.
+
     >>> npu.rnn.init_gru(jax.random.key(0), 8, 16)["bias_hh_l0"].shape
     (48,)
     """
     return _init(key, GRU_GATES, (input_size, hidden_size, num_layers, 0), bidirectional, bias, dtype)
 
 
-def from_state_dict(state_dict: Mapping[str, Any], prefix: str = "") -> Params:
+def from_state_dict(state_dict: Mapping[str, ArrayLike], prefix: str = "") -> Params:
     """The parameters of the LSTM, GRU, LSTMCell or GRUCell under `prefix` in a state dict.
 
     The values may be of PyTorch, NumPy, JAX or jaxnpu. Keys of other modules are passed over.
+
+    Args:
+      state_dict: arrays by name.
+      prefix: what the names of the layer's parameters start with.
+
+    Returns:
+      The parameters, as JAX arrays under the keys of `init_lstm` or `init_gru`.
+
+    Raises:
+      ValueError: if a parameter is missing or has the wrong shape.
 
     >>> import torch
     >>> model = torch.nn.ModuleDict({"cell": torch.nn.LSTMCell(8, 16, bias=False)})
@@ -200,8 +244,17 @@ def from_state_dict(state_dict: Mapping[str, Any], prefix: str = "") -> Params:
     return params
 
 
-def to_state_dict(params: Params) -> dict[str, np.ndarray]:
+def to_state_dict(params: ParamsLike) -> dict[str, np.ndarray]:
     """The parameters as NumPy arrays, in the order of PyTorch's state dict.
+
+    Args:
+      params: from `init_lstm`, `init_gru` or `from_state_dict`, as arrays or as tensors in any format.
+
+    Returns:
+      Copies, by name.
+
+    Raises:
+      ValueError: if a parameter is missing or has the wrong shape.
 
     >>> list(npu.rnn.to_state_dict(npu.rnn.init_gru(jax.random.key(0), 8, 16)))
     ['weight_ih_l0', 'weight_hh_l0', 'bias_ih_l0', 'bias_hh_l0']

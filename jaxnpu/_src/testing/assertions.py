@@ -8,14 +8,16 @@ import jax
 import numpy as np
 
 from jaxnpu._src.accuracy.compare import compare
-from jaxnpu._src.core.arrays import as_array, is_typed_key
+from jaxnpu._src.accuracy.criteria import Criterion
+from jaxnpu._src.base.arrays import is_tensor, to_numpy
+from jaxnpu._src.base.dtypes import is_float, parse_dtype, uninitialised
+from jaxnpu._src.base.shapes import row_major
 from jaxnpu._src.core.factories import empty, empty_strided, from_physical, tensor
+from jaxnpu._src.core.inputs import as_array, is_typed_key
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.layout.descriptor import holds
-from jaxnpu._src.layout.dtypes import is_float, parse_dtype, uninitialised
-from jaxnpu._src.layout.formats import BASE_OF, by_rank
-from jaxnpu._src.layout.namespaces import is_tensor, to_numpy
-from jaxnpu._src.layout.shapes import row_major
+from jaxnpu._src.formats.table import ORIGIN_OF
+from jaxnpu._src.placement.allocation import can_hold
+from jaxnpu._src.placement.descriptor import default_format
 
 _LAYOUT = ("format", "origin_format", "storage_sizes", "base_sizes", "strides", "offset")
 
@@ -44,10 +46,16 @@ def _pairs(actual: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:
         yield f" at {jax.tree_util.keystr(path)}" if path else "", _plain(a), _plain(e)
 
 
-def assert_tensors_equal(actual: Any, expected: Any, *, check_layout: bool = False) -> None:
+def assert_tensors_equal(actual: object, expected: object, *, check_layout: bool = False) -> None:
     """Asserts that two tensors, arrays or trees of them have the same shapes, types and logical bits.
 
-    With `check_layout`, tensors must have the same descriptor and view too.
+    Args:
+      actual: the values to judge.
+      expected: the reference.
+      check_layout: whether tensors must have the same descriptor and view too.
+
+    Raises:
+      AssertionError: if they differ.
 
     >>> npu.testing.assert_tensors_equal(npu.ones((2, 3), format="NZ"), npu.ones((3, 2)).T)
     """
@@ -62,8 +70,16 @@ def assert_tensors_equal(actual: Any, expected: Any, *, check_layout: bool = Fal
             raise AssertionError("\n".join([f"the tensors differ{where}", *problems]))
 
 
-def assert_tensors_close(actual: Any, expected: Any, criterion: str = "cann") -> None:
+def assert_tensors_close(actual: object, expected: object, criterion: Criterion = "cann") -> None:
     """Asserts that two tensors, arrays or trees of them agree by a criterion of `compare`.
+
+    Args:
+      actual: the values to judge.
+      expected: the reference.
+      criterion: the rule by which values must agree.
+
+    Raises:
+      AssertionError: if they differ.
 
     >>> npu.testing.assert_tensors_close(npu.ones(3), np.full(3, 1.00001))
     """
@@ -72,11 +88,22 @@ def assert_tensors_close(actual: Any, expected: Any, criterion: str = "cann") ->
             raise AssertionError(f"the tensors differ{where}\n{report}")
 
 
-def assert_layout_invariant(function: Callable[..., Any], *inputs: Any, criterion: str = "cann") -> None:
+def assert_layout_invariant(
+    function: Callable[..., object], *inputs: object, criterion: Criterion = "cann"
+) -> None:
     """Asserts that a function gives the same values whatever the format and strides of its inputs.
 
     Each tensor or array in `inputs` is passed in turn in every format that holds it, with dirty
     padding too, column-major, and with gaps and an offset. The others are plain tensors meanwhile.
+
+    Args:
+      function: takes tensors, and returns a tree of tensors or arrays.
+      *inputs: its arguments.
+      criterion: the rule by which values must agree.
+
+    Raises:
+      AssertionError: if some layout changes the result, or makes the function raise.
+      ValueError: if the inputs hold no tensor or array.
 
     >>> npu.testing.assert_layout_invariant(lambda t: t @ t.T, jnp.ones((2, 3)))
     >>> npu.testing.assert_layout_invariant(lambda t: t.data.mean(), jnp.ones((2, 3)))
@@ -103,8 +130,8 @@ def assert_layout_invariant(function: Callable[..., Any], *inputs: Any, criterio
 
 
 def _variants(x: jax.Array) -> Iterator[tuple[str, NpuTensor]]:
-    for format in sorted(BASE_OF):
-        if format != by_rank(x.ndim) and holds(format, x.shape):
+    for format in ORIGIN_OF:
+        if format != default_format(x.ndim) and can_hold(format, x.shape):
             yield f"in {format.name}", (t := tensor(x, format))
             if t.data.size > t.size:
                 real = np.asarray(tensor(np.ones(x.shape, np.bool_), format, c0=t.c0).data)

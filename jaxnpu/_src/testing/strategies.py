@@ -3,25 +3,29 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import jax
 import numpy as np
 
-from jaxnpu._src.core.arrays import as_dtype
+from jaxnpu._src.base.arrays import require
+from jaxnpu._src.base.dtypes import DTypeLike, is_integer
+from jaxnpu._src.base.shapes import Shape, as_shape
 from jaxnpu._src.core.factories import tensor
+from jaxnpu._src.core.inputs import as_dtype
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.layout.descriptor import holds
-from jaxnpu._src.layout.dtypes import DTypeLike
-from jaxnpu._src.layout.extras import require
-from jaxnpu._src.layout.formats import BASE_OF, Format, FormatLike, by_rank, parse_format
-from jaxnpu._src.layout.shapes import Shape, as_shape
-from jaxnpu._src.rnn.packed import PackedSequence
+from jaxnpu._src.formats.ids import Format, FormatLike, parse_format
+from jaxnpu._src.formats.table import ORIGIN_OF
+from jaxnpu._src.placement.allocation import can_hold
+from jaxnpu._src.placement.descriptor import default_format
+from jaxnpu._src.rnn.packed import PackedLayout, PackedSequence
 from jaxnpu._src.rnn.packing import pack_padded_sequence
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 Draw = Callable[[Any], Any]
+_T = TypeVar("_T")
 _AWKWARD = (1, 2, 3, 15, 16, 17, 0, 31, 32, 33)
 
 
@@ -43,6 +47,18 @@ def shapes(
 ) -> "SearchStrategy[tuple[int, ...]]":
     """Shapes of at most `max_size` elements, with axes on and beside the edges of tiles.
 
+    Args:
+      min_rank: the fewest axes.
+      max_rank: the most axes.
+      max_size: the most elements.
+      allow_empty: whether an axis may have size 0.
+
+    Returns:
+      A strategy of shapes.
+
+    Raises:
+      ImportError: if Hypothesis is not installed.
+
     >>> from hypothesis import find
     >>> find(npu.testing.shapes(min_rank=2), lambda shape: shape[-1] > 16)
     (1, 17)
@@ -61,23 +77,43 @@ def shapes(
 def formats(shape: tuple[int, ...] | None = None) -> "SearchStrategy[Format]":
     """The formats that a tensor can have, or those that hold `shape` as they are.
 
+    Args:
+      shape: a shape that they must hold.
+
+    Returns:
+      A strategy of formats.
+
+    Raises:
+      ImportError: if Hypothesis is not installed.
+
     >>> from hypothesis import find
     >>> find(npu.testing.formats((2, 3, 4, 5)), lambda format: True).name
     'NCHW'
     """
     samples = [(2,) * rank for rank in (2, 4, 5)] if shape is None else [as_shape(shape)]
-    fitting = [format for format in sorted(BASE_OF) if any(holds(format, sample) for sample in samples)]
-    return _st().sampled_from(sorted(fitting, key=lambda format: format != by_rank(len(samples[0]))))
+    fitting = [format for format in ORIGIN_OF if any(can_hold(format, sample) for sample in samples)]
+    return _st().sampled_from(sorted(fitting, key=lambda format: format != default_format(len(samples[0]))))
 
 
 def tensors(
     shape: "tuple[int, ...] | SearchStrategy[tuple[int, ...]] | None" = None,
-    dtype: DTypeLike = "float32",
+    dtype: "DTypeLike | SearchStrategy[DTypeLike]" = "float32",
     format: "FormatLike | SearchStrategy[FormatLike] | None" = None,
 ) -> "SearchStrategy[NpuTensor]":
     """Whole tensors of finite values that differ enough to show a misplaced element.
 
     Each argument is a value or a strategy. What is left out is drawn to suit the rest.
+
+    Args:
+      shape: the logical shape.
+      dtype: the element type.
+      format: the format.
+
+    Returns:
+      A strategy of tensors.
+
+    Raises:
+      ImportError: if Hypothesis is not installed.
 
     >>> from hypothesis import find
     >>> find(npu.testing.tensors(format="NZ"), lambda t: True).storage_sizes
@@ -89,11 +125,11 @@ def tensors(
         if shape is not None:
             sizes = as_shape(_given(draw, shape))
             if wanted is not None and any(isinstance(x, _st().SearchStrategy) for x in (shape, format)):
-                require("hypothesis", "testing").assume(holds(wanted, sizes))
+                require("hypothesis", "testing").assume(can_hold(wanted, sizes))
         elif wanted is None:
             sizes = draw(shapes())
         else:
-            ranks = [rank for rank in range(6) if holds(wanted, (2,) * rank)] or [2]
+            ranks = [rank for rank in range(6) if can_hold(wanted, (2,) * rank)] or [2]
             sizes = draw(shapes(min_rank=ranks[0], max_rank=ranks[-1]).filter(lambda s: s != (1,)))
         values = _values(draw, sizes, as_dtype(_given(draw, dtype)))
         return tensor(values, draw(formats(sizes)) if wanted is None else wanted)
@@ -105,7 +141,7 @@ def _values(draw: Draw, shape: Shape, dtype: np.dtype) -> np.ndarray:
     rng = np.random.default_rng(draw(_st().integers(0, 255)))
     if dtype == np.bool_:
         return np.asarray(rng.integers(0, 2, shape), dtype)
-    if "int" in dtype.name:
+    if is_integer(dtype):
         return np.asarray(rng.integers(-128, 128, shape)).astype(dtype)
     values = rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if dtype.kind == "c" else 0)
     return np.asarray(np.abs(values) if dtype.name.endswith("fnu") else values).astype(dtype)
@@ -117,7 +153,7 @@ class ViewChain:
 
     steps: tuple[tuple[str, tuple[Any, ...]], ...]
 
-    def __call__(self, t: Any) -> Any:
+    def __call__(self, t: _T) -> _T:
         for method, arguments in self.steps:
             t = getattr(t, method)(*arguments)
         return t
@@ -125,6 +161,16 @@ class ViewChain:
 
 def view_chains(shape: tuple[int, ...], *, max_steps: int = 4) -> "SearchStrategy[ViewChain]":
     """Chains of views for any tensor of `shape`. A chain is a function, and takes PyTorch's tensors too.
+
+    Args:
+      shape: the shape that a chain starts from.
+      max_steps: the most views in a chain.
+
+    Returns:
+      A strategy of chains.
+
+    Raises:
+      ImportError: if Hypothesis is not installed.
 
     >>> from hypothesis import find
     >>> chain = find(npu.testing.view_chains((2, 3)), lambda c: c(npu.zeros((2, 3))).shape == (3, 2))
@@ -178,6 +224,16 @@ def views(
 ) -> "SearchStrategy[NpuTensor]":
     """Tensors seen through a chain of views. They may have gaps, overlap themselves or be empty.
 
+    Args:
+      base: the tensor to view, or a strategy of them. By default `tensors()`.
+      max_steps: the most views in a chain.
+
+    Returns:
+      A strategy of tensors.
+
+    Raises:
+      ImportError: if Hypothesis is not installed.
+
     >>> from hypothesis import find
     >>> find(npu.testing.views(npu.zeros((2, 3))), lambda t: not t.is_contiguous()).base_sizes
     (2, 3)
@@ -196,9 +252,22 @@ def packed_sequences(
     max_batch: int = 5,
     max_length: int = 17,
     dtype: DTypeLike = "float32",
-    layout: str | None = None,
-) -> "SearchStrategy[PackedSequence]":
+    layout: PackedLayout | None = None,
+) -> "SearchStrategy[PackedSequence[jax.Array]]":
     """Packed batches with lengths in any order, in either layout unless one is named.
+
+    Args:
+      features: the features of a token.
+      max_batch: the most sequences.
+      max_length: the most steps.
+      dtype: the element type.
+      layout: "compact" or "npu".
+
+    Returns:
+      A strategy of packed batches.
+
+    Raises:
+      ImportError: if Hypothesis is not installed.
 
     >>> from hypothesis import find
     >>> find(npu.testing.packed_sequences(), lambda packed: True).data.shape

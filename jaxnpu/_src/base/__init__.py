@@ -1,0 +1,1 @@
+"""Element types, shapes, and the array libraries. Everything else stands on this room."""

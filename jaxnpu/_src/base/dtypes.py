@@ -1,0 +1,152 @@
+"""The table of element types, and their spellings in NumPy, JAX, PyTorch and CANN."""
+
+import functools
+import importlib
+import re
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from jaxnpu._src.base.shapes import ceil_div
+
+
+class _HasDType(Protocol):
+    """A scalar type of JAX, such as `jnp.float16`."""
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
+class _TorchDType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
+DTypeLike = str | type | np.dtype | _HasDType | _TorchDType
+
+
+@dataclass(frozen=True)
+class ElementType:
+    """One row of the table.
+
+    Attributes:
+      name: its name in NumPy or ml_dtypes.
+      kind: the kind of number.
+      bits: its width on the device. On the host, a narrower value still takes a byte.
+      c0: how many elements a tiled format puts in its innermost block, unless told otherwise.
+      carrier: for a type that NumPy itself lacks, the integer type that carries its bits.
+      spellings: other names, in lower case.
+      safetensors: its code in a safetensors header.
+    """
+
+    name: str
+    kind: Literal["bool", "int", "uint", "float", "complex"]
+    bits: int
+    c0: int
+    _: KW_ONLY
+    carrier: str | None = None
+    spellings: tuple[str, ...] = ()
+    safetensors: str | None = None
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype:
+        """ml_dtypes is imported only now, since that takes longer than the rest of a short command."""
+        return np.dtype(
+            getattr(importlib.import_module("ml_dtypes"), self.name) if self.carrier else self.name
+        )
+
+
+ELEMENT_TYPES = (
+    ElementType("bool", "bool", 8, 32, spellings=("bool_",), safetensors="BOOL"),
+    ElementType("int8", "int", 8, 32, safetensors="I8"),
+    ElementType("int16", "int", 16, 16, spellings=("short",), safetensors="I16"),
+    ElementType("int32", "int", 32, 16, spellings=("int",), safetensors="I32"),
+    ElementType("int64", "int", 64, 16, spellings=("long",), safetensors="I64"),
+    ElementType("uint8", "uint", 8, 32, safetensors="U8"),
+    ElementType("uint16", "uint", 16, 16, safetensors="U16"),
+    ElementType("uint32", "uint", 32, 16, safetensors="U32"),
+    ElementType("uint64", "uint", 64, 16, safetensors="U64"),
+    ElementType("float16", "float", 16, 16, spellings=("half",), safetensors="F16"),
+    ElementType("bfloat16", "float", 16, 16, carrier="int16", spellings=("bf16",), safetensors="BF16"),
+    ElementType("float32", "float", 32, 16, spellings=("float", "single"), safetensors="F32"),
+    ElementType("float64", "float", 64, 16, spellings=("double",), safetensors="F64"),
+    ElementType("complex64", "complex", 64, 16, safetensors="C64"),
+    ElementType("complex128", "complex", 128, 16),
+    ElementType(
+        "float8_e4m3fn", "float", 8, 32, carrier="int8", spellings=("float8_e4m3",), safetensors="F8_E4M3"
+    ),
+    ElementType("float8_e4m3fnuz", "float", 8, 32, carrier="int8", safetensors="F8_E4M3FNUZ"),
+    ElementType("float8_e5m2", "float", 8, 32, carrier="int8", safetensors="F8_E5M2"),
+    ElementType("float8_e5m2fnuz", "float", 8, 32, carrier="int8", safetensors="F8_E5M2FNUZ"),
+    ElementType(
+        "float8_e8m0fnu", "float", 8, 32, carrier="int8", spellings=("float8_e8m0",), safetensors="F8_E8M0"
+    ),
+    ElementType("int4", "int", 4, 64, carrier="int8"),
+    ElementType("uint4", "uint", 4, 64, carrier="int8"),
+    ElementType(
+        "float4_e2m1fn", "float", 4, 64, carrier="int8", spellings=("float4_e2m1",), safetensors="F4"
+    ),
+)
+_BY_NAME = {row.name: row for row in ELEMENT_TYPES}
+_BY_SPELLING = _BY_NAME | {spelling: row for row in ELEMENT_TYPES for spelling in row.spellings}
+
+
+@functools.cache
+def _row_of(dtype: np.dtype) -> ElementType | None:
+    return _BY_NAME.get(dtype.name)
+
+
+def element_type(dtype: object) -> ElementType:
+    """The row of a NumPy, JAX or PyTorch type, or of a name such as `fp16`, `half` or `DT_FLOAT16`."""
+    if isinstance(dtype, ElementType):
+        return dtype
+    if isinstance(dtype, str) or type(dtype).__module__ == "torch":
+        name = str(dtype).strip().lower().removesuffix("_t")
+        name = re.sub(r"^(torch\.|numpy\.|np\.|jnp\.|dt_|acl_)", "", name)
+        row = _BY_SPELLING.get(re.sub(r"^(fp|f(?=16|32|64|8_))", "float", name))
+    else:
+        try:
+            row = None if dtype is None else _row_of(np.dtype(dtype))  # type: ignore[call-overload]
+        except (TypeError, ValueError):
+            row = None
+    if row is None:
+        raise TypeError(f"dtype {dtype!r} is not supported; use one of {', '.join(_BY_NAME)}")
+    return row
+
+
+def parse_dtype(dtype: object) -> np.dtype:
+    """What `element_type` takes, as a NumPy dtype in the machine's byte order."""
+    return element_type(dtype).dtype
+
+
+def bit_width(dtype: np.dtype | ElementType) -> int:
+    """Bits per element on the device."""
+    return element_type(dtype).bits
+
+
+def byte_count(elements: int, dtype: np.dtype | ElementType) -> int:
+    return ceil_div(elements * bit_width(dtype), 8)
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    return (row := _row_of(dtype)) is not None and row.kind in ("int", "uint")
+
+
+def is_float(dtype: np.dtype) -> bool:
+    """Whether `dtype` is a real floating type. NumPy's own tests do not know bfloat16 and the like."""
+    return (row := _row_of(dtype)) is not None and row.kind == "float"
+
+
+def limits(dtype: np.dtype) -> Any:
+    """`iinfo` or `finfo`, for every type of the table."""
+    library = importlib.import_module("ml_dtypes") if element_type(dtype).carrier else np
+    return library.iinfo(dtype) if is_integer(dtype) else library.finfo(dtype)
+
+
+def uninitialised(dtype: np.dtype) -> np.ndarray:
+    """What stands for memory that nobody wrote: NaN, or the largest value of a type without one."""
+    if dtype == np.bool_:
+        return np.array(True)
+    has_nan = not is_integer(dtype) and np.isnan(np.array(np.nan, dtype))
+    return np.array(np.nan if has_nan else limits(dtype).max, dtype)

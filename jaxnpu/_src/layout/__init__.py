@@ -1,1 +1,0 @@
-"""Formats, views, descriptors and chips as plain Python values. Imports no JAX."""

@@ -1,0 +1,148 @@
+"""Where a new tensor lies: how torch_npu turns a request for a format into a descriptor.
+
+The rules are those of torch_npu/csrc/framework/InferFormat.cpp.
+"""
+
+import warnings
+
+import numpy as np
+
+from jaxnpu._src.base.dtypes import ElementType
+from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.formats.ids import NZ_FAMILY, Format, FormatLike
+from jaxnpu._src.formats.layout import Layout, recipe_for
+from jaxnpu._src.formats.table import ORIGIN_OF, PLAIN_FORMATS
+from jaxnpu._src.placement.chips import Chip
+from jaxnpu._src.placement.descriptor import (
+    AnyPlacement,
+    CannDescriptor,
+    Descriptor,
+    Placement,
+    default_descriptor,
+    default_format,
+    exact_descriptor,
+)
+from jaxnpu._src.views.view import View
+
+
+def check_tensor_format(format: Format) -> None:
+    if format not in ORIGIN_OF:
+        raise ValueError(
+            f"torch_npu cannot hold a tensor in {format.name}; it takes "
+            f"{', '.join(f.name for f in ORIGIN_OF)}. to_physical converts plain arrays to more"
+        )
+
+
+def granted_format(sizes: Shape, format: Format) -> Format:
+    """The format that torch_npu grants to a request for `format`, which may not suit the rank."""
+    rank = len(sizes)
+    if format == Format.NCDHW:
+        return default_format(rank)
+    if format in (Format.NCHW, Format.ND):
+        return Format.NCHW if rank == 4 else Format.ND
+    if rank == 0 or (format == Format.FRACTAL_NZ and rank < 2) or (format in NZ_FAMILY and sizes == (1,)):
+        return Format.ND
+    return format
+
+
+def _refusal(sizes: Shape, format: Format) -> str | None:
+    """Why a format cannot hold these sizes. Upstream drops surplus axes and allocates too little."""
+    rank = len(sizes)
+    if format == Format.FRACTAL_NZ_C0_8:
+        return "torch_npu cannot allocate FRACTAL_NZ_C0_8; use FRACTAL_NZ with c0=8"
+    if format == Format.NHWC and rank != 4:
+        return f"NHWC needs 4 axes, got shape {sizes}"
+    if ORIGIN_OF[format] == Format.NCHW and rank > 4:
+        return f"{format.name} holds at most 4 axes, got shape {sizes}"
+    if ORIGIN_OF[format] == Format.NCDHW and rank != 5:
+        return f"{format.name} needs 5 axes, got shape {sizes}"
+    return None
+
+
+def can_hold(format: Format, sizes: Shape) -> bool:
+    """Whether a new tensor of these sizes can have exactly this format."""
+    return format in ORIGIN_OF and granted_format(sizes, format) == format and not _refusal(sizes, format)
+
+
+def requested_descriptor(sizes: Shape, layout: Layout, dtype: np.dtype) -> Descriptor:
+    """The descriptor of `empty_with_format`."""
+    check_tensor_format(layout.format)
+    layout.for_type(dtype)  # refuses a C0 that the format does not take, even if another format is granted
+    granted = granted_format(sizes, layout.format)
+    if reason := _refusal(sizes, granted):
+        raise ValueError(reason)
+    if layout.format == Format.FRACTAL_NZ and granted != layout.format:
+        warnings.warn(f"FRACTAL_NZ needs two axes, so shape {sizes} is stored as ND", stacklevel=4)
+    return exact_descriptor(sizes, layout._replace(format=granted), dtype)
+
+
+def permitted_format(format: Format, chip: Chip) -> Format:
+    """`format`, or its origin where internal formats are switched off."""
+    return format if chip.allow_internal_format else ORIGIN_OF[format]
+
+
+def place_default(sizes: Shape) -> Placement:
+    """A whole, row-major tensor in the format of its rank, as `empty` and aclnn's operators allocate it."""
+    return Placement.whole(default_descriptor(sizes))
+
+
+def place_new(sizes: Shape, format: FormatLike | None, dtype: np.dtype, c0: int | None = None) -> Placement:
+    """A whole tensor from a factory. Its format follows its rank unless one is asked for."""
+    layout = Layout.parse(default_format(len(sizes)) if format is None else format, c0)
+    return Placement.whole(requested_descriptor(sizes, layout, dtype))
+
+
+def place_inheriting(sizes: Shape, format: Format, dtype: np.dtype, chip: Chip) -> Placement:
+    """The result of a legacy operator, which asks for the format of an input.
+
+    A view can have a rank that its format cannot hold. The result's format then follows the rank.
+    """
+    granted = granted_format(sizes, permitted_format(format, chip))
+    if _refusal(sizes, granted):
+        return place_default(sizes)
+    return Placement.whole(exact_descriptor(sizes, Layout(granted), dtype))
+
+
+def place_strided(view: View) -> Placement:
+    """The result of `empty_strided`. A storage with gaps or overlap is one flat stretch."""
+    if view.span == view.size:
+        return Placement(default_descriptor(view.shape), view)
+    return Placement(Descriptor(Format.ND, default_format(len(view.shape)), (view.span,), (view.span,)), view)
+
+
+def place_buffer(buffer: Shape, layout: Layout, shape: Shape, dtype: np.dtype) -> Placement:
+    """A tensor over a device buffer, which is shaped as the storage or flat."""
+    format = layout.format
+    check_tensor_format(format)
+    if format in PLAIN_FORMATS:
+        layout._replace(format=Format.ND).of_buffer(buffer, shape, dtype)
+        return place_new(shape, format, dtype)
+    if granted_format(shape, format) != format:
+        raise ValueError(f"torch_npu stores shape {shape} as ND, not {format.name}; read it with to_logical")
+    read_as = (*shape, 1) if format in NZ_FAMILY and len(shape) == 1 else shape
+    return place_new(shape, format, dtype, layout.of_buffer(buffer, read_as, dtype).c0)
+
+
+def place_in_layout(shape: Shape, layout: Layout, dtype: np.dtype | ElementType) -> AnyPlacement:
+    """A whole array in any of CANN's layouts, with a tensor's descriptor if one would lie the same way."""
+    layout = layout.for_type(dtype)
+    format, recipe = layout.format, recipe_for(layout, shape)
+    if not recipe.steps and not layout.only_permutes:
+        return place_default(shape)
+    if format not in PLAIN_FORMATS and can_hold(format, shape):
+        descriptor = Descriptor(format, ORIGIN_OF[format], shape, recipe.sizes)
+        if descriptor.recipe() == recipe:
+            return Placement.whole(descriptor)
+    return Placement.whole(CannDescriptor(layout, shape))
+
+
+def as_tensor_placement(placement: AnyPlacement) -> Placement | None:
+    """The placement of a tensor that holds the same storage, if one can."""
+    descriptor, view = placement
+    if isinstance(descriptor, Descriptor):
+        return Placement(descriptor, view)
+    if descriptor.recipe().steps:
+        return None
+    if descriptor.format in PLAIN_FORMATS:
+        return Placement.whole(Descriptor(descriptor.format, descriptor.format, view.shape, view.shape))
+    return place_default(view.shape)

@@ -1,0 +1,130 @@
+"""What torch_npu records of a tensor: the descriptor of its storage, and its view of that storage.
+
+The *base* is the logical array that a whole storage holds. A view's strides count elements of the base,
+never of the tiles. The record is that of torch_npu/csrc/framework/StorageDescHelper.cpp.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+from typing_extensions import TypeVar
+
+from jaxnpu._src.base.shapes import Shape, unravel
+from jaxnpu._src.formats.ids import NZ_FAMILY, Format
+from jaxnpu._src.formats.layout import Layout, recipe_for
+from jaxnpu._src.formats.recipe import Recipe
+from jaxnpu._src.formats.table import FORMATS, ORIGIN_OF, PLAIN_FORMATS
+from jaxnpu._src.views.view import View
+
+
+class Descriptor(NamedTuple):
+    """How a tensor's storage of `storage_sizes` holds a base of `base_sizes`."""
+
+    format: Format
+    origin_format: Format
+    base_sizes: Shape
+    storage_sizes: Shape
+
+    @property
+    def c0(self) -> int | None:
+        return self.storage_sizes[-1] if FORMATS[self.format].tiled else None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.format, self.c0)
+
+    @property
+    def is_internal(self) -> bool:
+        return self.format not in PLAIN_FORMATS
+
+    @property
+    def elements(self) -> int:
+        """The elements that views can address."""
+        return math.prod(self.base_sizes)
+
+    def recipe(self) -> Recipe:
+        """The steps from the base to the storage."""
+        if self.is_internal:
+            return _internal_recipe(self.layout, self.base_sizes)
+        return Recipe(self.base_sizes).then("reshape", self.storage_sizes)
+
+
+class CannDescriptor(NamedTuple):
+    """A storage that CANN can hold and no torch_npu tensor can, such as a grouped weight. Files have them."""
+
+    layout: Layout
+    base_sizes: Shape
+
+    @property
+    def format(self) -> Format:
+        return self.layout.format
+
+    @property
+    def origin_format(self) -> Format:
+        return ORIGIN_OF.get(self.format, default_format(len(self.base_sizes)))
+
+    @property
+    def storage_sizes(self) -> Shape:
+        return self.recipe().sizes
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.base_sizes)
+
+    def recipe(self) -> Recipe:
+        return recipe_for(self.layout, self.base_sizes)
+
+
+_D = TypeVar("_D", bound=Descriptor | CannDescriptor, default=Descriptor, covariant=True)
+_E = TypeVar("_E", bound=Descriptor | CannDescriptor)
+
+
+class Placement(NamedTuple, Generic[_D]):
+    """Everything about a tensor but its data."""
+
+    descriptor: _D
+    view: View
+
+    @staticmethod
+    def whole(descriptor: _E) -> "Placement[_E]":
+        return Placement(descriptor, View.whole(descriptor.base_sizes))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.view == View.whole(self.descriptor.base_sizes)
+
+    def locate(self, index: Sequence[Any]) -> Any:
+        """The flat position in the storage of an element of the view. Takes integers or NumPy arrays."""
+        position = self.view.offset + sum(i * s for i, s in zip(index, self.view.strides, strict=True))
+        return self.descriptor.recipe().locate(unravel(position, self.descriptor.base_sizes))
+
+
+AnyPlacement = Placement[Descriptor | CannDescriptor]
+
+
+def _internal_recipe(layout: Layout, sizes: Shape) -> Recipe:
+    if layout.format in NZ_FAMILY and len(sizes) == 1:  # torch_npu tiles a vector as a column, CANN as a row
+        column = Recipe(sizes).then("reshape", (*sizes, 1))
+        return column.followed_by(recipe_for(layout, column.sizes))
+    return recipe_for(layout, sizes)
+
+
+def default_format(rank: int) -> Format:
+    """The format of a tensor for which none was asked."""
+    return Format.NCHW if rank == 4 else Format.NCDHW if rank == 5 else Format.ND
+
+
+def default_descriptor(sizes: Shape) -> Descriptor:
+    """The descriptor of `empty(sizes)`."""
+    format = default_format(len(sizes))
+    return Descriptor(format, format, sizes, sizes)
+
+
+def exact_descriptor(sizes: Shape, layout: Layout, dtype: np.dtype) -> Descriptor:
+    """The descriptor for exactly this format, whether or not torch_npu would choose it."""
+    if layout.format in PLAIN_FORMATS:
+        return Descriptor(layout.format, layout.format, sizes, sizes)
+    storage = _internal_recipe(layout.for_type(dtype), sizes).sizes
+    return Descriptor(layout.format, ORIGIN_OF[layout.format], sizes, storage)

@@ -1,0 +1,1 @@
+"""The Philox streams of Ascend and NVIDIA devices."""

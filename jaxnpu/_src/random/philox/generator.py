@@ -1,0 +1,460 @@
+"""The generator of an Ascend 950 or an NVIDIA card: which kernel a call runs, and how far it advances.
+
+The advances are those of op_plugin/utils/RandomUtil.h and ATen/native/cuda/DistributionTemplates.h.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding
+
+from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.dtypes import DTypeLike, is_integer, parse_dtype
+from jaxnpu._src.base.shapes import ShapeLike, as_int, as_shape, ceil_div, row_major
+from jaxnpu._src.core.inputs import as_array, as_dtype, index_dtype, is_concrete
+from jaxnpu._src.core.interface import from_values
+from jaxnpu._src.core.tensor import NpuTensor
+from jaxnpu._src.formats.ids import FormatLike
+from jaxnpu._src.random.devices import ASCEND_950, Device, DeviceLike, cost, parse_device, thread_count
+from jaxnpu._src.random.draws import (
+    Sharding,
+    as_parameter,
+    as_result,
+    check_ordered,
+    check_probability,
+    check_rule,
+    on_mesh,
+    shard_by_shard,
+)
+from jaxnpu._src.random.philox import permutation, transforms
+from jaxnpu._src.random.philox.integers import Integers
+from jaxnpu._src.random.philox.stream import BernoulliMapping, DropoutMapping, GridMapping, State
+from jaxnpu._src.random.philox.target import Target
+from jaxnpu._src.random.plan import SlicePlan
+from jaxnpu._src.random.uint64 import U64
+from jaxnpu._src.random.window import WindowLike, parse_window
+from jaxnpu._src.views.view import View
+
+Draw = tuple[NpuTensor, "Philox"]
+_FIXED_ADVANCE = 12  # the advance of a kernel that has a mapping of its own, whatever the size of the draw
+
+
+@jax.tree_util.register_pytree_node_class
+class Philox:
+    """A device's random generator, as an immutable pytree. Each draw returns (tensor, next generator).
+
+    Args:
+      seed: as in `torch.manual_seed`, up to 64 bits.
+      offset: the 32-bit words that each thread has used: a multiple of 4, up to 64 bits.
+      device: "Ascend950", the name of an NVIDIA card such as "A100" or "H100-SXM", or a `Gpu`.
+
+    Raises:
+      ValueError: if the device's stream is not known, or the seed or offset is out of range.
+
+    >>> x, gen = npu.random.Philox(0).uniform((3,))
+    >>> [round(value, 4) for value in x.tolist()], gen.offset
+    ([0.399, 0.5167, 0.0249], 4)
+    """
+
+    __slots__ = ("_device", "_state")
+
+    def __init__(
+        self, seed: int | np.integer | jax.Array, offset: int = 0, device: DeviceLike = ASCEND_950
+    ) -> None:
+        offset = as_int(offset, "offset", at_least=0)
+        if offset % 4 or offset >= 2**64:
+            raise ValueError(f"offset must be a multiple of 4 below 2**64, got {offset}")
+        self._state = jax.tree.map(jnp.asarray, State(_seed_words(seed), U64.of(offset)))
+        self._device = parse_device(device)
+
+    def tree_flatten(self) -> tuple[State, Device]:
+        return self._state, self._device
+
+    @classmethod
+    def tree_unflatten(cls, device: Device, state: Any) -> "Philox":
+        self = object.__new__(cls)
+        self._state, self._device = State(*state), device
+        return self
+
+    def __repr__(self) -> str:
+        try:
+            return f"Philox(seed={self.seed}, offset={self.offset}, device={self._device!r})"
+        except TypeError:
+            return f"Philox({self._state}, device={self._device!r})"
+
+    @property
+    def seed(self) -> int:
+        """The seed, outside jit."""
+        return _known(self._state.seed, "seed")
+
+    @property
+    def offset(self) -> int:
+        """The offset of the next draw, outside jit."""
+        return _known(self._state.offset, "offset")
+
+    @property
+    def device(self) -> Device:
+        """The device's name, or its `Gpu`."""
+        return self._device
+
+    def uniform(
+        self,
+        shape: ShapeLike,
+        dtype: DTypeLike = jnp.float32,
+        minval: ArrayLike = 0.0,
+        maxval: ArrayLike = 1.0,
+        *,
+        format: FormatLike | None = None,
+        strides: ShapeLike | None = None,
+        window: WindowLike = None,
+        plan: SlicePlan | None = None,
+        out_sharding: Sharding = None,
+    ) -> Draw:
+        """Uniform values in [minval, maxval), as `uniform_`, with the multiply and add fused.
+
+        Args:
+          shape: the shape of the whole tensor.
+          dtype: float32, float16 or bfloat16.
+          minval: the lower bound.
+          maxval: the upper bound, which is left out.
+          format: the format of the result.
+          strides: those of the tensor to fill. CUDA fills in memory order, and the NPU row-major.
+          window: the part to draw: a slice for each leading axis, or one block of the plan. The generator
+            advances as for the whole.
+          plan: a `slice_plan` to use instead of the device's. It changes the values.
+          out_sharding: how to shard the logical axes. Each device draws only its own part.
+
+        Returns:
+          (values, next generator).
+
+        Raises:
+          ValueError: if the window or the plan does not fit the shape, or the bounds are out of order or
+            range.
+          TypeError: for another type.
+
+        >>> part, gen = npu.random.Philox(0).uniform((2**20, 2**20), window=np.s_[-1:, -2:])
+        >>> part.shape, gen.offset
+        ((1, 2), 13772436)
+        """
+        dtype = _float_dtype(dtype)
+        check_ordered(minval, maxval)
+        limit = float(jnp.finfo(dtype).max)
+        rule = f"minval, maxval and their distance must fit {dtype}"
+        check_rule(lambda a, b: np.abs([a, b, b - a]) <= limit, rule, minval, maxval)
+        target = Target.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
+        transform = transforms.Uniform(dtype, from_zero=_is_number(minval, 0))
+        return self._draw(target, transform, _scalar(minval, "minval"), _scalar(maxval, "maxval"))
+
+    def normal(
+        self,
+        shape: ShapeLike,
+        dtype: DTypeLike = jnp.float32,
+        mean: ArrayLike = 0.0,
+        std: ArrayLike = 1.0,
+        *,
+        format: FormatLike | None = None,
+        strides: ShapeLike | None = None,
+        window: WindowLike = None,
+        plan: SlicePlan | None = None,
+        out_sharding: Sharding = None,
+    ) -> Draw:
+        """Normal values, as `normal_`, to within 4e-6 std.
+
+        Args:
+          shape: the shape of the whole tensor.
+          dtype: float32, float16 or bfloat16.
+          mean: the mean.
+          std: the standard deviation.
+          format: the format of the result.
+          strides: those of the tensor to fill, as in `uniform`.
+          window: the part to draw, as in `uniform`.
+          plan: the blocks to draw in, as in `uniform`.
+          out_sharding: how to shard the result, as in `uniform`.
+
+        Returns:
+          (values, next generator).
+
+        Raises:
+          ValueError: if the window or the plan does not fit the shape, or `std` is negative.
+          TypeError: for another type.
+
+        >>> round(npu.random.Philox(0, device="A100").normal(())[0].item(), 4)
+        -0.9247
+        """
+        dtype = _float_dtype(dtype)
+        check_rule(lambda std: std >= 0, "std must not be negative", std)
+        target = Target.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
+        transform = transforms.Normal(dtype, self._device == ASCEND_950, centred=_is_number(mean, 0))
+        return self._draw(target, transform, _scalar(mean, "mean"), _scalar(std, "std"))
+
+    def exponential(
+        self,
+        shape: ShapeLike,
+        dtype: DTypeLike = jnp.float32,
+        rate: ArrayLike = 1.0,
+        *,
+        format: FormatLike | None = None,
+        strides: ShapeLike | None = None,
+        window: WindowLike = None,
+        plan: SlicePlan | None = None,
+        out_sharding: Sharding = None,
+    ) -> Draw:
+        """Exponential values, as `exponential_`.
+
+        Args:
+          shape: the shape of the whole tensor.
+          dtype: float32, float16 or bfloat16.
+          rate: the inverse of the mean.
+          format: the format of the result.
+          strides: those of the tensor to fill, as in `uniform`.
+          window: the part to draw, as in `uniform`.
+          plan: the blocks to draw in, as in `uniform`.
+          out_sharding: how to shard the result, as in `uniform`.
+
+        Returns:
+          (values, next generator).
+
+        Raises:
+          ValueError: if the window or the plan does not fit the shape, or `rate` is not positive.
+          TypeError: for another type.
+
+        >>> round(npu.random.Philox(0).exponential((), rate=2.0)[0].item(), 4)
+        0.4593
+        """
+        dtype = _float_dtype(dtype)
+        check_rule(lambda rate: rate > 0, "rate must be positive", rate)
+        target = Target.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
+        values, after = self._draw(target, transforms.Exponential(dtype), _scalar(rate, "rate"))
+        return values, self if self._device == ASCEND_950 and _is_number(rate, math.inf) else after
+
+    def randint(
+        self,
+        shape: ShapeLike,
+        minval: int | None,
+        maxval: int | None,
+        dtype: DTypeLike = jnp.int32,
+        *,
+        format: FormatLike | None = None,
+        strides: ShapeLike | None = None,
+        window: WindowLike = None,
+        plan: SlicePlan | None = None,
+        out_sharding: Sharding = None,
+    ) -> Draw:
+        """Integers in [minval, maxval), as `random_`; with both bounds None, as `random_()`.
+
+        The bounds pick the kernel, so they cannot be traced.
+
+        Args:
+          shape: the shape of the whole tensor.
+          minval: the lower bound.
+          maxval: the upper bound, which is left out.
+          dtype: an integer type, bool, float32, float16 or bfloat16.
+          format: the format of the result.
+          strides: those of the tensor to fill, as in `uniform`.
+          window: the part to draw, as in `uniform`.
+          plan: the blocks to draw in, as in `uniform`.
+          out_sharding: how to shard the result, as in `uniform`.
+
+        Returns:
+          (values, next generator).
+
+        Raises:
+          ValueError: if the window or the plan does not fit the shape, or the bounds do not fit the type.
+          TypeError: for another type.
+
+        >>> npu.random.Philox(0).randint((5,), 0, 10)[0].tolist()
+        [1, 7, 1, 2, 3]
+        """
+        dtype = as_dtype(dtype)
+        transform = Integers.between(minval, maxval, dtype)
+        target = Target.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
+        # torch_npu takes the range as a signed number when it reserves counters.
+        overflows = self._device == ASCEND_950 and minval is not None and transform.count >= 2**63
+        values = self._values(target, transform, lanes=transform.lanes)
+        return values, self._advanced(target.advance(4 if overflows else transform.lanes))
+
+    def bernoulli(
+        self,
+        p: ArrayLike,
+        shape: ShapeLike | None = None,
+        *,
+        format: FormatLike | None = None,
+        window: WindowLike = None,
+    ) -> Draw:
+        """Booleans that are true with probability `p`, a number or an array, as `bernoulli_`.
+
+        Args:
+          p: the probability, a number or an array.
+          shape: the shape of the whole tensor. By default that of `p`.
+          format: the format of the result.
+          window: the part to draw, as in `uniform`.
+
+        Returns:
+          (values, next generator).
+
+        Raises:
+          ValueError: if the window does not fit the shape, or `p` is outside [0, 1].
+
+        >>> npu.random.Philox(0).bernoulli(0.3, (7,))[0].tolist()
+        [False, False, False, False, False, False, True]
+        """
+        check_probability(p)
+        self._check_plain_on_cuda(p, "p")
+        p = as_parameter(p, "p", np.float32)
+        shape = p.shape if shape is None else as_shape(shape)
+        if p.ndim == 0 and self._device != ASCEND_950:
+            target = Target.parse(self._device, shape, np.dtype(np.bool_), format, window=window)
+            return self._draw(target, transforms.Below(inclusive=False), p)
+        part = parse_window(window, shape, row_major(shape), None)
+        mapping = BernoulliMapping(part.start, part.steps)
+        values = _sample(transforms.Below(inclusive=True), None, self._one_state, mapping, part.cut(p, "p"))
+        return as_result(values, format), self._advanced(_FIXED_ADVANCE)
+
+    def dropout(self, x: ArrayLike, p: float) -> tuple[tuple[NpuTensor, NpuTensor], "Philox"]:
+        """Drops each element with probability `p`, which cannot be traced, and scales the rest.
+
+        As the kernel multiplies, a dropped negative is -0 and a dropped infinity NaN.
+
+        Args:
+          x: float32, float16 or bfloat16 values.
+          p: the probability of dropping one.
+
+        Returns:
+          ((result, mask of kept elements), next generator). `pack_mask` gives the mask as the NPU returns it.
+
+        Raises:
+          ValueError: if `p` is outside [0, 1].
+          TypeError: if `p` is traced, or `x` has another type.
+
+        >>> (y, mask), gen = npu.random.Philox(0).dropout(np.ones(4, np.float32), 0.5)
+        >>> y.tolist()
+        [2.0, 0.0, 0.0, 0.0]
+        """
+        if not is_concrete(p) or np.ndim(p):
+            raise TypeError(f"p must be one number that is known outside jit, got {p!r}")
+        check_probability(p)
+        self._check_plain_on_cuda(x, "x")
+        x = as_array(x)
+        dtype, keep = _float_dtype(x.dtype), np.float32(1 - float(p))
+        if p in (0, 1):
+            y, mask = x if keep else jnp.zeros_like(x), jnp.full(x.shape, bool(keep))
+            return (from_values(y), from_values(mask)), self
+        index_dtype(x.size, "dropout")
+        width = math.gcd(x.size, 16 // dtype.itemsize)
+        mapping = DropoutMapping(View.whole(x.shape), thread_count(self._device, x.size), width)
+        mask = _sample(transforms.Below(inclusive=False), None, self._one_state, mapping, keep)
+        with jax.named_scope("npu.random.dropout"):
+            y = (x.astype(np.float32) * jnp.where(mask, 1 / keep, np.float32(0))).astype(dtype)
+        return (from_values(y), from_values(mask)), self._advanced(cost(self._device, x.size, 4))
+
+    def permutation(self, n: int, dtype: DTypeLike = jnp.int32) -> Draw:
+        """The integers below `n` in random order, as `torch.randperm`.
+
+        Args:
+          n: how many integers, below 2^31.
+          dtype: an integer type that holds them.
+
+        Returns:
+          (values, next generator).
+
+        Raises:
+          ValueError: if `n` or `dtype` is not so.
+
+        >>> npu.random.Philox(1).permutation(5)[0].tolist()
+        [2, 4, 0, 1, 3]
+        """
+        n, dtype = as_int(n, "n", at_least=0), as_dtype(dtype)
+        if not is_integer(dtype) or n - 1 > min(jnp.iinfo(dtype).max, 2**31 - 2):
+            raise ValueError(
+                f"n must be below 2**31 and dtype an integer type that holds it, got {n} and {dtype}"
+            )
+        target = Target.parse(self._device, (n,), permutation.key_draw(n).dtype)
+        if self._device == ASCEND_950:
+            tie_offset, advance = 4 * (n // (2 * thread_count(self._device, n)) + 1), _FIXED_ADVANCE
+        else:
+            tie_offset, advance = target.advance(2), target.advance(2) + 4 * ceil_div(n, 4)
+        order = permutation.permute(self._one_state, target.mapping(2), tie_offset) if n else jnp.zeros(0)
+        return from_values(order.astype(dtype)), self._advanced(advance)
+
+    def _values(
+        self, target: Target, transform: Callable[..., jax.Array], *parameters: jax.Array, lanes: int = 4
+    ) -> NpuTensor:
+        state = on_mesh(self._one_state, target.sharding)
+        return target.result(_sample(transform, target.sharding, state, target.mapping(lanes), *parameters))
+
+    def _draw(self, target: Target, transform: Callable[..., jax.Array], *parameters: jax.Array) -> Draw:
+        return self._values(target, transform, *parameters), self._advanced(target.advance(4))
+
+    @property
+    def _one_state(self) -> State:
+        if shape := np.shape(self._state.seed.lo):
+            raise ValueError(f"this is a batch of generators, of shape {shape}; draw from it under jax.vmap")
+        return self._state
+
+    def _advanced(self, words: int) -> "Philox":
+        return self.tree_unflatten(self._device, (self._state.seed, _plus(self._state.offset, U64.of(words))))
+
+    def _check_plain_on_cuda(self, x: ArrayLike, name: str) -> None:
+        if self._device != ASCEND_950 and isinstance(x, NpuTensor) and (x.offset or not x.is_contiguous()):
+            raise ValueError(
+                f"on CUDA this draw depends on the strides and alignment of {name}; only a contiguous one "
+                f"at offset 0 is modelled: pass npu.tensor({name})"
+            )
+
+
+_plus = jax.jit(U64.plus)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+@jax.named_scope("npu.random.philox")
+def _sample(
+    transform: Callable[..., jax.Array],
+    sharding: NamedSharding | None,
+    state: State,
+    mapping: GridMapping | BernoulliMapping | DropoutMapping,
+    *parameters: jax.Array,
+) -> jax.Array:
+    def draw(
+        state: State, mapping: GridMapping | BernoulliMapping | DropoutMapping, *parameters: jax.Array
+    ) -> jax.Array:
+        return transform(mapping.words(state), *parameters)
+
+    return shard_by_shard(draw, sharding, state, mapping, *parameters)
+
+
+def _seed_words(seed: Any) -> U64:
+    if not is_concrete(seed) and seed.shape == () and is_integer(seed.dtype):
+        return U64((seed >> 31 >> 1).astype(np.uint32), seed.astype(np.uint32))
+    seed = as_int(seed, "seed")
+    if not -(2**63) <= seed < 2**64:
+        raise ValueError(f"seed must fit 64 bits, got {seed}")
+    return U64.of(seed)
+
+
+def _known(words: U64, name: str) -> int:
+    if not is_concrete(words):
+        raise TypeError(f"the generator's {name} is traced here; read it outside jit")
+    return int(words)
+
+
+def _float_dtype(dtype: DTypeLike) -> np.dtype:
+    dtype = as_dtype(dtype) if dtype is float else parse_dtype(dtype)
+    if dtype.name not in ("float32", "float16", "bfloat16"):
+        raise TypeError(f"the device's stream is modelled for float32, float16 and bfloat16, got {dtype}")
+    return dtype
+
+
+def _scalar(value: ArrayLike, name: str) -> jax.Array:
+    value = as_array(value, name, np.float32)
+    if value.ndim:
+        raise ValueError(f"{name} must be one number, got shape {value.shape}")
+    return value
+
+
+def _is_number(value: ArrayLike, number: float) -> bool:
+    return isinstance(value, int | float) and value == number

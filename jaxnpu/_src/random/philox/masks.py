@@ -1,0 +1,31 @@
+"""Dropout masks as the NPU returns them."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.core.inputs import as_array
+from jaxnpu._src.core.interface import from_values
+from jaxnpu._src.core.tensor import NpuTensor
+
+
+def pack_mask(mask: ArrayLike) -> NpuTensor:
+    """A boolean mask as bytes: element i is bit i mod 8 of byte i // 8, padded with zeros to 16 bytes.
+
+    Args:
+      mask: booleans of any shape.
+
+    Returns:
+      A uint8 vector.
+
+    Raises:
+      TypeError: if the mask is not boolean.
+
+    >>> packed = npu.random.pack_mask([True, False, True])
+    >>> packed.shape, packed[0].item()
+    ((16,), 5)
+    """
+    flags = as_array(mask, "mask")
+    if flags.dtype != np.bool_:
+        raise TypeError(f"mask must be boolean, got {flags.dtype}")
+    return from_values(jnp.packbits(jnp.pad(flags.ravel(), (0, -flags.size % 128)), bitorder="little"))

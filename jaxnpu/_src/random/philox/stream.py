@@ -1,0 +1,151 @@
+"""Which Philox words a device gives each element (random_kernel_base.h in ops-math, and ATen's CUDA code).
+
+Every element computes a whole cipher block and picks its lane. That is four times the arithmetic of
+sharing blocks, but XLA fuses it into one vectorised pass, which is the faster by far.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxnpu._src.random.coverage import Coverage
+from jaxnpu._src.random.devices import Device
+from jaxnpu._src.random.philox.cipher import philox
+from jaxnpu._src.random.uint64 import U64, Word
+from jaxnpu._src.random.window import Window, numbers
+from jaxnpu._src.views.view import View
+
+
+class State(NamedTuple):
+    seed: U64
+    offset: U64
+
+
+class CipherBlocks(NamedTuple):
+    """The cipher block of each element, and the lane that is its own."""
+
+    block: tuple[Word, Word, Word, Word]
+    lane: jax.Array
+
+    def own(self) -> jax.Array:
+        first, second = self.pair(self.lane >= 2)
+        return jnp.where(self.lane & 1, second, first)
+
+    def pair(self, later: jax.Array) -> U64:
+        """CipherBlocks 0 and 1, or 2 and 3."""
+        return U64(
+            jnp.where(later, self.block[2], self.block[0]), jnp.where(later, self.block[3], self.block[1])
+        )
+
+
+def cipher(state: State, counter: U64, thread: U64, lane: jax.Array) -> CipherBlocks:
+    """`counter` counts cipher calls from the generator's offset."""
+    return CipherBlocks(philox(state.seed, state.offset.quarter().plus(counter), thread), lane)
+
+
+def divide(a: jax.Array, b: int | jax.Array) -> tuple[jax.Array, jax.Array]:
+    b = jnp.broadcast_to(jnp.asarray(b, np.uint32), a.shape)
+    quotient = lax.div(a, b)
+    return quotient, a - quotient * b
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["start", "starts", "counters", "thread_counts"],
+    meta_fields=["steps", "lanes", "threads"],
+)
+@dataclass(frozen=True)
+class GridMapping:
+    """The usual mapping from elements to words: a grid of threads strides over each block of the plan.
+
+    Attributes:
+      start, steps: the number of the window's first element, and the distances from it to the others.
+      starts, counters, thread_counts: for each block that the window touches, the number of its first
+        element, its first counter, and its threads.
+      lanes: how many elements one cipher call serves.
+      threads: the thread count, if all those blocks have the same.
+    """
+
+    start: U64
+    starts: U64
+    counters: U64
+    thread_counts: np.ndarray | jax.Array
+    steps: View
+    lanes: int
+    threads: int | None
+
+    @staticmethod
+    def of(window: Window, coverage: Coverage, device: Device, lanes: int) -> "GridMapping":
+        first, last = window.view.offset, window.view.offset + window.view.span
+        blocks = zip(coverage.starts, coverage.plan, coverage.plan.launch(device, lanes=lanes), strict=True)
+        touched = sorted(
+            (start, launch.counter_offset // 4, launch.threads)
+            for start, block, launch in blocks
+            if block.numel and start < last and first < start + block.numel
+        )
+        starts, counters, threads = map(list, zip(*touched or [(0, 0, 1)], strict=True))
+        shared = threads[0] if len(set(threads)) == 1 else None
+        counts = np.array(threads, np.uint32)
+        return GridMapping(
+            window.start, U64.of(starts), U64.of(counters), counts, window.steps, lanes, shared
+        )
+
+    def words(self, state: State) -> CipherBlocks:
+        """Place j of a block goes to thread j mod T, which fills its lanes before its next counter."""
+        number = numbers(self.start, self.steps)
+        block = self._block_of(number)
+
+        def entry(table: Any) -> Any:
+            return jax.tree.map(lambda column: jnp.asarray(column)[block], table)
+
+        turn, thread = divide(number.lo - entry(self.starts.lo), self.threads or entry(self.thread_counts))
+        call, lane = divide(turn, self.lanes)
+        return cipher(state, entry(self.counters).plus(U64.widened(call)), U64.widened(thread), lane)
+
+    def _block_of(self, number: U64) -> Any:
+        """A binary search for the last block that starts at or before each number."""
+        count = len(self.thread_counts)
+        block: Any = 0
+        for bit in reversed(range((count - 1).bit_length())):
+            probe = jnp.minimum(block + (1 << bit), count - 1)
+            block = jnp.where(number.below(U64(self.starts.hi[probe], self.starts.lo[probe])), block, probe)
+        return block
+
+
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["start"], meta_fields=["steps"])
+@dataclass(frozen=True)
+class BernoulliMapping:
+    """Bernoulli's own mapping: each thread serves four neighbours with one call."""
+
+    start: U64
+    steps: View
+
+    def words(self, state: State) -> CipherBlocks:
+        number = numbers(self.start, self.steps)
+        return cipher(state, U64.of(0), number.quarter(), number.lo & 3)
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=[], meta_fields=["steps", "threads", "width"]
+)
+@dataclass(frozen=True)
+class DropoutMapping:
+    """Dropout's own mapping: each thread serves `width` neighbours at a time."""
+
+    steps: View
+    threads: int
+    width: int
+
+    def words(self, state: State) -> CipherBlocks:
+        vector, place = divide(numbers(U64.of(0), self.steps).lo, self.width)
+        turn, thread = divide(vector, self.threads)
+        if self.width == 1:
+            call, lane = divide(turn, 4)
+        else:
+            call, lane = turn * max(1, self.width // 4) + (place >> 2), place & 3
+        return cipher(state, U64.widened(call), U64.widened(thread), lane)

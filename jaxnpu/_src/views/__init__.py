@@ -1,0 +1,1 @@
+"""The algebra of shapes, strides and offsets, with PyTorch's results."""

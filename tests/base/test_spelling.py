@@ -1,0 +1,49 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxnpu._src.base.dtypes import ELEMENT_TYPES, bit_width, parse_dtype
+from jaxnpu._src.base.spelling import parse_shape, parse_slices
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "15x17",
+        "15,17",
+        "[15, 17]",
+        "15_17",
+        "(15, 17,)",
+        " 15 X 17 ",
+        "15 17",
+        "15\uff0c17",
+        "15\u00d717",
+        "torch.Size([15, 17])",
+    ],
+)
+def test_one_shape(text):
+    assert parse_shape(text) == (15, 17)
+
+
+@pytest.mark.parametrize("text", ["15.5", "15,,17", "-1x2", "abc", "1x" * 33 + "1", "9999999999x9999999999"])
+def test_no_shape(text):
+    with pytest.raises(ValueError, match="shape"):
+        parse_shape(text)
+
+
+@pytest.mark.parametrize(
+    "name", ["fp16", "half", "FLOAT16", "DT_FLOAT16", "torch.float16", jnp.float16, np.dtype(">f2")]
+)
+def test_one_type(name):
+    assert parse_dtype(name) == np.float16
+
+
+def test_widths_and_names_that_numpy_would_misread():
+    assert all(bit_width(row.dtype) == 8 * row.dtype.itemsize for row in ELEMENT_TYPES[:-3])
+    assert parse_dtype("DT_FLOAT") == np.float32
+    with pytest.raises(TypeError, match="not supported"):
+        parse_dtype("i8")  # one byte to safetensors, and eight to NumPy
+
+
+def test_windows():
+    assert parse_slices("[0:4, 7, ::2, -3:]") == (slice(0, 4), 7, slice(None, None, 2), slice(-3, None))
