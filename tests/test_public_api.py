@@ -1,5 +1,7 @@
 """The public names are a promise: add lines to public_api.txt, and never change or remove one."""
 
+import inspect
+import re
 import subprocess
 import sys
 
@@ -14,6 +16,16 @@ def test_names_and_signatures():
     names = [f"{module}.{name}" for module in MODULES for name, _ in public(module)]
     names += [f"jaxnpu.Format.{format.name} = {format.value}" for format in npu.Format]
     assert names == (ROOT / "tests/public_api.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_each_function_with_arguments_documents_them_and_its_result(module):
+    for name, function in public(module):
+        if inspect.isfunction(function) and not name.endswith("()"):
+            text, signature = inspect.getdoc(function), inspect.signature(function)
+            listed = re.findall(r"\w+", " ".join(re.findall(r"^  ([*\w, ]+):", text, re.MULTILINE)))
+            assert set(signature.parameters) - {"self"} <= set(listed), name
+            assert "Returns:" in text or signature.return_annotation is None, name
 
 
 def test_the_reference_is_up_to_date():

@@ -23,6 +23,7 @@ def off_by(error, count, dtype=np.float32, size=20000, level=64):
         ("msprobe", np.float32, (0.5, 1), (0.5, 3)),  # the share
         ("msprobe", np.float32, (0.9e-4, 20000), (1.1e-4, 20000)),
         ("msprobe", np.float16, (0.5, 19), (0.5, 21)),
+        ("msprobe", ml_dtypes.bfloat16, (2**-7, 19), (2**-7, 21)),
         ("msprobe", np.float32, (5, 1), (50, 1)),  # the cosine
         ("torch_npu", np.float32, (50, 2), (0.01, 3)),
         ("torch_npu", np.float16, (0.5, 20), (0.5, 21)),

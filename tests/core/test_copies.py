@@ -165,3 +165,25 @@ def test_contiguous_does_not_leave_an_internal_format():
     t = npu.tensor(labels((3, 5)), "NZ")
     assert npu.contiguous(t) is t
     assert_same_bits(npu.contiguous(t.T).data, labels((3, 5)).T)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "int8"])
+def test_the_910b_casts_eight_bit_floats_by_the_legacy_path(dtype):
+    cast = npu.format_cast(npu.zeros((32, 32), dtype).T, "NZ")
+    assert cast.strides == ((32, 1) if dtype == "int8" else (1, 32))
+
+
+@pytest.mark.parametrize(
+    ("matrix", "index", "format"),
+    [((16, 32), 1, Format.FRACTAL_NZ), ((15, 32), 0, Format.FRACTAL_NZ), ((15, 32), 1, Format.ND)],
+)
+def test_a_clone_of_a_later_matrix_keeps_its_tiles_only_if_they_are_aligned(matrix, index, format):
+    x = labels((2, *matrix))
+    copy = npu.clone(npu.tensor(x, "NZ")[index])
+    assert copy.format == format
+    assert_same_bits(copy, x[index])
+
+
+def test_masked_select_into_a_strided_out_that_is_as_long_as_the_input():
+    picked = npu.masked_select(labels((4,)), [True, False, True, True], out=npu.zeros(8)[::2])
+    assert picked.tolist() == [1, 3, 4]

@@ -11,6 +11,7 @@ import safetensors.numpy
 from hypothesis import given
 
 import jaxnpu as npu
+from jaxnpu._src.io.kinds import pytorch
 from jaxnpu._src.io.kinds import safetensors as writer
 from jaxnpu.testing import assert_tensors_equal, views
 from tests.support import (
@@ -179,6 +180,23 @@ def test_pytorchs_files(tmp_path):
 
     safetensors.torch.save_file({"w": torch.tensor(X).to(torch.float8_e4m3fn)}, tmp_path / "w.safetensors")
     assert_same_bits(npu.load(tmp_path / "w.safetensors")["w"], X.astype(ml_dtypes.float8_e4m3fn))
+
+
+def test_a_large_checkpoint_is_mapped_anew_and_keeps_its_values(tmp_path, monkeypatch):
+    torch, loads = needs_torch(), []
+    weights = {name: X + at for at, name in enumerate("abcde")}
+    torch.save({name: torch.tensor(x) for name, x in weights.items()}, tmp_path / "x.pt")
+    monkeypatch.setattr(pytorch, "_REMAP_AFTER", X.nbytes + 1)
+    monkeypatch.setattr(torch, "load", lambda *a, load=torch.load, **k: loads.append(a) or load(*a, **k))
+    assert_tensors_equal(npu.load(tmp_path / "x.pt"), weights)
+    assert len(loads) == 3
+
+
+def test_a_replaced_file_keeps_its_mode(tmp_path):
+    (path := tmp_path / "x.npy").touch()
+    path.chmod(0o660)
+    npu.save(path, X)
+    assert path.stat().st_mode & 0o777 == 0o660
 
 
 def test_nothing_is_unpickled(tmp_path):

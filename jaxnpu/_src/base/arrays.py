@@ -22,8 +22,13 @@ class _SupportsArray(Protocol):
     def __array__(self) -> np.ndarray: ...
 
 
+class TorchLike(Protocol):
+    """A `torch.Tensor`, as a parameter. Where PyTorch is missing, that name would match every argument."""
+
+    def data_ptr(self) -> int: ...
+
+
 ArrayLike = _SupportsArray | complex | Sequence["ArrayLike"]
-NumPyLike = np.ndarray | np.generic | complex | Sequence[ArrayLike]  # what the functions read with NumPy
 
 # An array of whichever library the caller used. PyTorch is optional, so no union can name all three.
 AnyArray = Any

@@ -51,7 +51,7 @@ def format_cast(
 def resize(t: ArrayLike, shape: ShapeLike) -> NpuTensor:
     """What `resize_` leaves: a row-major view of `shape`, over a storage that grows if it must.
 
-    An internal format first becomes its base. Elements keep their flat order, new ones are
+    An internal format first becomes its origin. Elements keep their flat order, new ones are
     uninitialised, and a storage never shrinks.
 
     Args:
@@ -79,7 +79,7 @@ def clone(
     """A copy in a storage of its own.
 
     A plain format keeps the order of its strides, unless `memory_format` is "contiguous" or the chip
-    compiles its operators. An internal format survives if the view is a plain part of its base.
+    compiles its operators. An internal format survives if the view is a simple part of its base.
 
     Args:
       t: a tensor, or an array of any library.

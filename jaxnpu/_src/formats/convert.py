@@ -4,7 +4,14 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from jaxnpu._src.base.arrays import AnyArray, ArrayLike, NumPyLike, TensorBase, is_tensor, plain_array
+from jaxnpu._src.base.arrays import (
+    AnyArray,
+    ArrayLike,
+    TensorBase,
+    TorchLike,
+    is_tensor,
+    plain_array,
+)
 from jaxnpu._src.base.dtypes import DTypeLike, element_type, parse_dtype
 from jaxnpu._src.base.shapes import ShapeLike, as_shape
 from jaxnpu._src.formats.executor import run
@@ -50,11 +57,7 @@ def storage_sizes(
 
 
 @overload
-def to_physical(
-    x: NumPyLike, format: FormatLike, *, c0: int | None = None, groups: int = 1, axes: str | None = None
-) -> np.ndarray: ...
-@overload
-def to_physical(
+def to_physical(  # type: ignore[overload-overlap]
     x: "jax.Array", format: FormatLike, *, c0: int | None = None, groups: int = 1, axes: str | None = None
 ) -> "jax.Array": ...
 @overload
@@ -63,12 +66,12 @@ def to_physical(
 ) -> "jax.Array | np.ndarray": ...
 @overload
 def to_physical(
-    x: "torch.Tensor", format: FormatLike, *, c0: int | None = None, groups: int = 1, axes: str | None = None
+    x: TorchLike, format: FormatLike, *, c0: int | None = None, groups: int = 1, axes: str | None = None
 ) -> "torch.Tensor": ...
 @overload
 def to_physical(
     x: ArrayLike, format: FormatLike, *, c0: int | None = None, groups: int = 1, axes: str | None = None
-) -> "np.ndarray | jax.Array | torch.Tensor": ...
+) -> np.ndarray: ...
 def to_physical(
     x: Any, format: FormatLike, *, c0: int | None = None, groups: int = 1, axes: str | None = None
 ) -> AnyArray:
@@ -100,17 +103,7 @@ def to_physical(
 
 
 @overload
-def to_logical(
-    buffer: NumPyLike,
-    format: FormatLike,
-    shape: ShapeLike,
-    *,
-    c0: int | None = None,
-    groups: int = 1,
-    axes: str | None = None,
-) -> np.ndarray: ...
-@overload
-def to_logical(
+def to_logical(  # type: ignore[overload-overlap]
     buffer: "jax.Array",
     format: FormatLike,
     shape: ShapeLike,
@@ -121,7 +114,7 @@ def to_logical(
 ) -> "jax.Array": ...
 @overload
 def to_logical(
-    buffer: "torch.Tensor",
+    buffer: TorchLike,
     format: FormatLike,
     shape: ShapeLike,
     *,
@@ -138,7 +131,7 @@ def to_logical(
     c0: int | None = None,
     groups: int = 1,
     axes: str | None = None,
-) -> "np.ndarray | jax.Array | torch.Tensor": ...
+) -> np.ndarray: ...
 def to_logical(
     buffer: Any,
     format: FormatLike,

@@ -7,8 +7,8 @@ import numpy as np
 from jaxnpu._src.base.arrays import (
     AnyArray,
     ArrayLike,
-    NumPyLike,
     TensorBase,
+    TorchLike,
     is_torch,
     is_traced,
     plain_array,
@@ -23,15 +23,13 @@ if TYPE_CHECKING:
 
 
 @overload
-def pack_int4(x: NumPyLike) -> np.ndarray: ...
-@overload
-def pack_int4(x: "jax.Array") -> "jax.Array": ...
+def pack_int4(x: "jax.Array") -> "jax.Array": ...  # type: ignore[overload-overlap]
 @overload
 def pack_int4(x: TensorBase) -> "jax.Array | np.ndarray": ...
 @overload
-def pack_int4(x: "torch.Tensor") -> "torch.Tensor": ...
+def pack_int4(x: TorchLike) -> "torch.Tensor": ...
 @overload
-def pack_int4(x: ArrayLike) -> "np.ndarray | jax.Array | torch.Tensor": ...
+def pack_int4(x: ArrayLike) -> np.ndarray: ...
 def pack_int4(x: Any) -> AnyArray:
     """Packs eight values of the last axis into each int32, the first in the lowest bits.
 
@@ -61,17 +59,13 @@ def pack_int4(x: Any) -> AnyArray:
 
 
 @overload
-def unpack_int4(words: NumPyLike, *, dtype: DTypeLike = "int8") -> np.ndarray: ...
-@overload
-def unpack_int4(words: "jax.Array", *, dtype: DTypeLike = "int8") -> "jax.Array": ...
+def unpack_int4(words: "jax.Array", *, dtype: DTypeLike = "int8") -> "jax.Array": ...  # type: ignore[overload-overlap]
 @overload
 def unpack_int4(words: TensorBase, *, dtype: DTypeLike = "int8") -> "jax.Array | np.ndarray": ...
 @overload
-def unpack_int4(words: "torch.Tensor", *, dtype: DTypeLike = "int8") -> "torch.Tensor": ...
+def unpack_int4(words: TorchLike, *, dtype: DTypeLike = "int8") -> "torch.Tensor": ...
 @overload
-def unpack_int4(
-    words: ArrayLike, *, dtype: DTypeLike = "int8"
-) -> "np.ndarray | jax.Array | torch.Tensor": ...
+def unpack_int4(words: ArrayLike, *, dtype: DTypeLike = "int8") -> np.ndarray: ...
 def unpack_int4(words: Any, *, dtype: DTypeLike = "int8") -> AnyArray:
     """The eight values of each int32 word, along the last axis.
 

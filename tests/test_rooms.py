@@ -1,0 +1,23 @@
+"""The rules between the rooms that import-linter cannot see."""
+
+import ast
+import re
+
+from tests.support import ROOT
+
+SOURCE = ROOT / "jaxnpu/_src"
+OF_NAMED_TUPLES = {"_replace", "_asdict", "_make", "_fields"}
+
+
+def test_no_room_uses_anothers_underscored_names():
+    for room in SOURCE.iterdir():
+        texts = [file.read_text() for file in ([room] if room.suffix == ".py" else room.rglob("*.py"))]
+        own = set(re.findall(r"(?:def |self\.|^\s+)(_\w+)", "\n".join(texts), re.MULTILINE))
+        nodes = [node for text in texts for node in ast.walk(ast.parse(text))]
+        used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        assert not {name for name in used if re.match("_[a-z]", name)} - own - OF_NAMED_TUPLES, room.name
+        assert not [node.name for node in nodes if isinstance(node, ast.alias) and node.name[0] == "_"]
+
+
+def test_no_import_hides_behind_sys_modules():
+    assert not [file.name for file in SOURCE.rglob("*.py") if "sys.modules" in file.read_text()]
