@@ -1,4 +1,4 @@
-"""The public names are a promise: add lines to public_api.txt, and never change or remove one."""
+"""The public names are a promise: public_api.txt may gain lines and optional arguments, never lose one."""
 
 import inspect
 import re

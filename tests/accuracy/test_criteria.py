@@ -4,7 +4,7 @@ import pytest
 
 import jaxnpu as npu
 
-CRITERIA = ["cann", "msprobe", "torch_npu", "exact"]
+CRITERIA = ["cann", "cann_relative", "msprobe", "torch_npu", "exact"]
 
 
 def off_by(error, count, dtype=np.float32, size=20000, level=64):
@@ -16,10 +16,22 @@ def off_by(error, count, dtype=np.float32, size=20000, level=64):
 @pytest.mark.parametrize(
     ("criterion", "dtype", "passing", "failing"),
     [
-        ("cann", np.float32, (2**-14, 20000), (2**-12, 20000)),  # the mean
-        ("cann", np.float32, (9 * 2**-13, 1), (11 * 2**-13, 1)),  # the maximum
-        ("cann", np.float16, (9 * 2**-10, 1), (11 * 2**-10, 1)),
-        ("cann", ml_dtypes.bfloat16, (9 * 2**-7, 1), (11 * 2**-7, 1)),
+        ("cann", np.float32, (2**-13, 20000), (1.1 * 2**-13, 201)),  # the tolerance
+        ("cann", np.float16, (2**-10, 20000), (2**-9, 201)),
+        ("cann", ml_dtypes.bfloat16, (2**-7, 20000), (2**-6, 201)),
+        ("cann", ml_dtypes.float8_e4m3fn, (2**-3, 20000), (2**-2, 201)),
+        ("cann", ml_dtypes.float8_e5m2, (2**-2, 20000), (2**-1, 201)),
+        ("cann", np.float16, (2**-9, 200), (2**-9, 201)),  # the share
+        ("cann", np.float32, (0.0099 / 64, 1), (0.0101 / 64, 1)),  # the cap
+        ("cann", np.float16, (32 * 2**-10, 1), (33 * 2**-10, 1)),  # or 32 units in the last place
+        ("cann", ml_dtypes.bfloat16, (32 * 2**-7, 1), (33 * 2**-7, 1)),
+        ("cann", ml_dtypes.float8_e4m3fn, (4, 1), (4.5, 1)),
+        ("cann_relative", ml_dtypes.float8_e4m3fn, (1, 1), (1.5, 1)),
+        ("cann_relative", ml_dtypes.float8_e5m2, (2, 1), (3, 1)),
+        ("cann_relative", np.float32, (2**-14, 20000), (2**-12, 20000)),  # the mean
+        ("cann_relative", np.float32, (9 * 2**-13, 1), (11 * 2**-13, 1)),  # the maximum
+        ("cann_relative", np.float16, (9 * 2**-10, 1), (11 * 2**-10, 1)),
+        ("cann_relative", ml_dtypes.bfloat16, (9 * 2**-7, 1), (11 * 2**-7, 1)),
         ("msprobe", np.float32, (0.5, 1), (0.5, 3)),  # the share
         ("msprobe", np.float32, (0.9e-4, 20000), (1.1e-4, 20000)),
         ("msprobe", np.float16, (0.5, 19), (0.5, 21)),
@@ -37,7 +49,7 @@ def test_both_sides_of_each_limit(criterion, dtype, passing, failing):
 
 def test_small_absolute_errors_pass_only_where_the_criterion_says_so():
     pair = off_by(0.05, 20000, level=0.001)
-    assert [npu.compare(*pair, name).passed for name in CRITERIA] == [False, True, True, False]
+    assert [npu.compare(*pair, name).passed for name in CRITERIA] == [True, False, True, True, False]
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
@@ -71,5 +83,102 @@ def test_the_figures():
     assert report.cosine == pytest.approx(29 / 5 / 34**0.5)
     assert "1 of 2, the worst at (0, 1)" in str(report)
     assert not npu.compare(np.complex64([1 + 1j]), np.complex64([1 - 1j]))
-    with pytest.raises(ValueError, match="cann, msprobe"):
+    with pytest.raises(ValueError, match="cann, cann_relative, msprobe"):
         npu.compare([1], [1], "close")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "passing", "failing"),
+    [
+        ("float16", 0.09, 0.11),
+        ("bfloat16", 0.09, 0.11),
+        ("float8_e4m3fn", 1, 1.125),
+        ("float8_e5m2", 1, 1.25),
+    ],
+)
+def test_the_cap_on_one_error_at_zero(dtype, passing, failing):
+    for error, passed in ((passing, True), (failing, False)):
+        actual = np.array([error] + [0] * 99).astype(getattr(ml_dtypes, dtype, dtype))
+        report = npu.compare(actual, np.zeros(100))
+        assert (report.passed, report.mismatches) == (passed, 1)
+    assert "mismatches: 200 of 20000" in str(npu.compare(*off_by(2**-9, 200, np.float16)))
+
+
+def softmax(x):
+    return (y := np.exp(x - x.max(-1, keepdims=True))) / y.sum(-1, keepdims=True)
+
+
+KERNELS = {
+    "matmul": lambda x, w: x @ (w / 8),
+    "softmax": lambda x, w: softmax(3 * x),
+    "gelu": lambda x, w: x / 2 * (1 + np.tanh(0.7978846 * (x + 0.044715 * x**3))),
+    "layer_norm": lambda x, w: (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * w,
+}
+
+
+@pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_a_correct_kernel_passes_by_default_and_a_faulty_one_fails(kernel, dtype):
+    """The kernel computes in float32 and rounds its result, as those of the device do."""
+    dtype = getattr(ml_dtypes, dtype, dtype)
+    for seed in range(3):
+        x, w = np.random.default_rng(seed).standard_normal((2, 256, 256)).astype(dtype).astype(np.float32)
+        golden, output = kernel(x.astype(np.float64), w.astype(np.float64)), kernel(x, w)
+        assert npu.compare(output.astype(dtype), golden)
+        unwritten, one_nan = output.copy(), output.copy()
+        unwritten[-16:], one_nan[3, 5] = 0, np.nan
+        for faulty in (unwritten, one_nan, output.T, np.roll(output, 1), 2 * output):
+            report = npu.compare(faulty.astype(dtype), golden)
+            # Nearly all of a softmax is below the tolerance of an eight-bit float.
+            assert not report or (np.dtype(dtype).itemsize == 1 and "too small" in report.warning)
+
+
+def test_a_pass_on_tiny_values_says_so():
+    x = np.random.default_rng(0).standard_normal(100).astype(np.float16)
+    for options in ({}, {"criterion": "torch_npu"}, {"criterion": "msprobe"}, {"atol": 1e-3}):
+        report = npu.compare(x / 5000, x / 10000, **options)
+        assert report.passed
+        assert "warning: 100% of the non-zero expected values are too small" in str(report)
+        assert npu.compare(x * (x > 1), x * (x > 1), **options).warning is None
+    with pytest.warns(UserWarning, match="too small"):
+        npu.testing.assert_tensors_close(x / 5000, x / 10000)
+
+
+def test_rtol_and_atol_are_numpys():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        expected = rng.standard_normal(3) * 10 ** rng.uniform(-2, 2)
+        actual = expected + rng.standard_normal(3) / 100
+        for given in ({"rtol": 0.01}, {"atol": 0.01}, {"rtol": 0.01, "atol": 0.005}, {"rtol": 0}):
+            close = np.isclose(actual, expected, **{"rtol": 0, "atol": 0} | given)
+            report = npu.compare(actual, expected, **given)
+            assert (report.passed, report.mismatches) == (close.all(), (~close).sum())
+    assert npu.compare(np.int8([1, 127]), np.int8([2, 126]), atol=1).criterion == "allclose(rtol=0, atol=1)"
+    npu.testing.assert_tensors_close(np.int8([1, 127]), np.int8([2, 126]), atol=1)
+    for options in ({"rtol": -1}, {"atol": np.nan}, {"rtol": "1"}, {"criterion": "exact", "atol": 1}):
+        with pytest.raises((ValueError, TypeError), match="tol"):
+            npu.compare([1], [1], **options)
+
+
+def test_msprobes_special_cases():
+    assert not npu.compare(np.zeros(100), np.full(100, 5e-4), "msprobe")
+    assert not npu.compare(np.full(100, 5e-4), np.full(100, 1e-17), "msprobe")
+    assert npu.compare([1e-5], [-1e-5], "msprobe")
+    # One error above 0.001 is allowed, and the type's epsilon hides the others.
+    expected = np.array([100, *[0] * 1999], ml_dtypes.bfloat16)
+    for error, passed in ((0.9e-3 * 2**-8, True), (1.1e-3 * 2**-8, False)):
+        actual = np.array([101, *[error] * 1999], ml_dtypes.bfloat16)
+        assert npu.compare(actual, expected, "msprobe").passed == passed
+
+
+def test_integers_must_equal_a_golden_that_was_saved_as_floats():
+    assert not npu.compare(np.int32([100_001]), np.float64([100_000]))
+    assert npu.compare(np.float32([100_001]), np.int32([100_000]), "cann_relative")
+
+
+@pytest.mark.parametrize(
+    ("side", "says"), [("a.npy", "npu.load"), (None, "got None"), ({"w": 1}, "array of numbers")]
+)
+def test_what_is_no_array(side, says):
+    with pytest.raises(TypeError, match=f"expected must be.*{says}"):
+        npu.compare([1], side)

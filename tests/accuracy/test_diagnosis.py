@@ -134,7 +134,7 @@ def test_an_unwritten_part_of_constant_data_is_no_shift(shape, region, says):
 def test_a_bad_row_among_rounding_errors(seed):
     x, rng = golden(seed, np.float16)
     rounded = (x * (1 + 7e-4 * rng.standard_normal(x.shape))).astype(np.float16)
-    assert npu.compare(rounded, x)
+    assert npu.compare(rounded, x, "cann_relative")
     rounded[5] = 0
     assert cause(rounded, x).endswith("mismatches lie in row 5")
     noise = rng.standard_normal(x.shape).astype(np.float16)
@@ -159,3 +159,66 @@ def test_shapes_that_differ():
     x = np.arange(6.0)
     assert cause(x, x.reshape(2, 3)) == "the values agree in order, but the shapes are (6,) and (2, 3)"
     assert cause(x[1:], x) == "the shape is (5,), not (6,)"
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "pitch"),
+    [
+        ((2, 9), "float16", 16),
+        ((2, 5), "float32", 8),
+        ((20, 9), "float16", 16),
+        ((3, 7, 50), "float32", 56),
+        ((40, 33), "int8", 64),
+        ((30, 20), "float32", 23),
+    ],
+)
+@pytest.mark.parametrize("filling", [0, 99])
+def test_a_wrong_row_pitch(shape, dtype, pitch, filling):
+    x = (20 * np.random.default_rng(0).standard_normal(shape)).astype(dtype)
+    padded = np.full((*shape[:-1], pitch), filling, dtype)
+    padded[..., : shape[-1]] = x
+    says = f"has another row pitch: rows are {pitch} elements apart, not {shape[-1]}"
+    for buffer in (padded.ravel()[: x.size].reshape(shape), padded, padded.ravel()):
+        assert f"this {says}" in cause(buffer, x)
+        assert f"the expected side {says}" in cause(x, buffer)
+
+
+@pytest.mark.parametrize(
+    ("shape", "regions", "says"),
+    [
+        ((64, 64), [np.s_[57:]], "rows 57 to 63, the box [57:64, 0:64]"),
+        ((64, 64), [np.s_[:, 48:]], "columns 48 to 63, the box [0:64, 48:64]"),
+        ((40, 50), [np.s_[35:]], "the tail, from flat element 1750 on: rows 35 to 39"),
+        ((40, 60), [np.s_[:, 55:]], "columns 55 to 59, the box [0:40, 55:60]"),
+        ((64, 64), [np.s_[18:22, 3:9]], "rows 18 to 21, columns 3 to 8, the box [18:22, 3:9]"),
+        (
+            (40, 50),
+            [np.s_[32:], np.s_[:, 48:]],
+            "the tail block: columns 48 to 49, and in the tail block: rows 32 to 39",
+        ),
+        (
+            (2, 31, 31),
+            [np.s_[:, 16:], np.s_[..., 16:]],
+            "the tail block: columns 16 to 30, and in the tail block: rows 16 to 30",
+        ),
+        ((200, 47), [np.s_[:, 32:], np.s_[5]], "row 5, and in the tail block: columns 32 to 46"),
+        ((64, 64), [np.s_[3], np.s_[40]], "row 3, and in row 40"),
+        ((64, 64), [np.s_[3], np.s_[:, 40]], "row 3, and in column 40"),
+        ((1000,), [np.s_[10:30], np.s_[700:750]], "the box [10:30], and in the box [700:750]"),
+    ],
+)
+def test_the_tightest_region_or_two(shape, regions, says):
+    x = 1 + np.random.default_rng(0).random(shape, np.float32)
+    broken = x.copy()
+    for region in regions:
+        broken[region] = 0
+    report = npu.compare(broken, x)
+    assert report.diagnosis == f"{report.mismatches} of the {report.mismatches} mismatches lie in {says}"
+    assert report.diagnosis_kind == "region"
+
+
+@pytest.mark.parametrize("criterion", ["cann", "msprobe", "torch_npu"])
+def test_few_or_tiny_values_prove_no_cause(criterion):
+    for actual, expected in [([1e-5] * 8, [-1e-5] * 8), ([1] * 64, [0] * 64), ([1, 2], [1e-5, 1e-6])]:
+        assert npu.compare(np.float32(actual), np.float32(expected), criterion).diagnosis is None
+    assert cause(np.int16([256]), np.int16([1]), criterion) is None

@@ -1,35 +1,47 @@
 """`compare`: the figures, and the order in which explanations are tried."""
 
 import itertools
+import os
 
 import numpy as np
 
-from jaxnpu._src.accuracy.criteria import Criterion, Errors, judge, parse_criterion
-from jaxnpu._src.accuracy.regions import name_region
+from jaxnpu._src.accuracy.criteria import Criterion, Judge
+from jaxnpu._src.accuracy.errors import Errors
+from jaxnpu._src.accuracy.pitch import wrong_pitches
+from jaxnpu._src.accuracy.proof import FEWEST_MISMATCHES
+from jaxnpu._src.accuracy.regions import name_regions
 from jaxnpu._src.accuracy.report import Diagnosis, Report
 from jaxnpu._src.accuracy.shifts import shifts
 from jaxnpu._src.accuracy.wrong_layout import wrong_layouts
 from jaxnpu._src.accuracy.wrong_type import wrong_types
 from jaxnpu._src.base.arrays import ArrayLike
-from jaxnpu._src.base.dtypes import element_type, parse_dtype
+from jaxnpu._src.base.dtypes import element_type
 from jaxnpu._src.placement.buffers import HostBuffer, on_host
 
 
-def compare(actual: ArrayLike, expected: ArrayLike, criterion: Criterion = "cann") -> Report:
+def compare(
+    actual: ArrayLike,
+    expected: ArrayLike,
+    criterion: Criterion = "cann",
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Report:
     """Compares the logical values of two tensors or arrays, and on a mismatch looks for its cause.
 
-    Under every criterion, a NaN matches only a NaN, an infinity only itself, and integers must be equal.
+    A NaN matches only a NaN, and an infinity only itself. Under a named criterion, integers must be equal.
 
     Args:
       actual: the values to judge.
       expected: the reference, often called the golden.
-      criterion: the rule by which they must agree.
+      criterion: the rule by which they must agree. By default, CANN's standard for operators.
+      rtol, atol: with either, the rule is NumPy's `allclose` instead, and the other is 0.
 
     Returns:
       A `Report`, which is true if they agree.
 
     Raises:
-      ValueError: if the criterion is unknown.
+      ValueError: if the criterion is unknown, or a tolerance is negative or comes with another criterion.
       TypeError: if a side does not hold numbers.
 
     >>> golden = np.random.default_rng(0).standard_normal((32, 32), np.float32)
@@ -38,34 +50,37 @@ def compare(actual: ArrayLike, expected: ArrayLike, criterion: Criterion = "cann
     >>> report.passed, report.diagnosis
     (False, 'this is FRACTAL_NZ with C0 = 8, read as ND')
     """
-    return compare_buffers(on_host(actual), on_host(expected), criterion)[0]
+    judge = Judge.parse(criterion, rtol, atol)
+    for name, side in (("actual", actual), ("expected", expected)):
+        if isinstance(side, str | os.PathLike):
+            raise TypeError(
+                f"{name} must be a tensor or an array, got the path {str(side)!r}; "
+                "read the file with npu.load, or use the command jaxnpu compare"
+            )
+    return compare_buffers(on_host(actual, "actual"), on_host(expected, "expected"), judge)
 
 
 @np.errstate(all="ignore")  # rereading bytes as another type makes NaNs and overflows
-def compare_buffers(
-    actual: HostBuffer, expected: HostBuffer, criterion: str
-) -> tuple[Report, Diagnosis | None]:
-    criterion = parse_criterion(criterion)
-    dtype, _ = (parse_dtype(data.dtype) for data, _ in (actual, expected))
+def compare_buffers(actual: HostBuffer, expected: HostBuffer, judge: Judge) -> Report:
     ours, theirs = actual.values(), expected.values()
     shape = theirs.shape
     if ours.shape != shape:
-        cause = _cause(actual, expected, None, criterion) or Diagnosis(
+        kind, text = _cause(actual, expected, None, judge) or Diagnosis(
             "shape", f"the shape is {ours.shape}, not {shape}"
         )
-        return Report(False, criterion, shape, cause.text), cause
+        return Report(False, judge.name, shape, text, diagnosis_kind=kind)
     errors = Errors(ours.ravel(), theirs.ravel())
-    passed, beyond = judge(errors, criterion)
-    c0, mask = actual.placement.descriptor.layout.c0 or element_type(dtype).c0, beyond.reshape(shape)
+    passed, beyond, floor = judge(errors)
+    c0, mask = actual.placement.descriptor.layout.c0 or element_type(ours.dtype).c0, beyond.reshape(shape)
     worst = (
         np.where(errors.unmatched, np.inf, np.where(beyond, errors.absolute, -1)).argmax()
         if beyond.any()
         else None
     )
-    diagnosis = None if passed else _cause(actual, expected, mask, criterion) or _where(errors, mask, c0)
-    report = Report(
+    diagnosis = None if passed else _cause(actual, expected, mask, judge) or _where(errors, mask, c0)
+    return Report(
         passed,
-        criterion,
+        judge.name,
         shape,
         diagnosis=diagnosis.text if diagnosis else None,
         mismatches=int(beyond.sum()),
@@ -77,25 +92,43 @@ def compare_buffers(
         worst_index=None if worst is None else tuple(int(i) for i in np.unravel_index(worst, shape)),
         mismatch_mask=mask,
         c0=c0,
+        diagnosis_kind=diagnosis.kind if diagnosis else None,
+        warning=_too_small(errors.sizes[1], floor) if passed else None,
     )
-    return report, diagnosis
+
+
+def _too_small(sizes: np.ndarray, floor: float) -> str | None:
+    nonzero, large = np.count_nonzero(sizes), np.count_nonzero(sizes > floor)
+    if 2 * large >= nonzero:
+        return None
+    return (
+        f"{1 - large / nonzero:.0%} of the non-zero expected values are too small for this pass to mean "
+        f"much: any error up to {floor:.3g} is forgiven. Use cann_relative, or rtol"
+    )
 
 
 def _cause(
-    actual: HostBuffer, expected: HostBuffer, mismatches: np.ndarray | None, criterion: str
+    actual: HostBuffer, expected: HostBuffer, mismatches: np.ndarray | None, judge: Judge
 ) -> Diagnosis | None:
     """The first explanation that makes the data agree. `mismatches` is None if the shapes differ."""
+    if mismatches is not None and mismatches.sum() < FEWEST_MISMATCHES:
+        return None
     a, e = actual.values(), expected.values()
-    causes = [wrong_layouts(actual, e, "this", criterion)]
+    causes = [wrong_layouts(actual, e, "this", judge)]
     if mismatches is not None:
-        causes += [wrong_types(a, e, "this", criterion), wrong_types(e, a, "the expected side", criterion)]
-        causes.append(shifts(a, e, mismatches, criterion))
+        causes += [wrong_types(a, e, "this", judge), wrong_types(e, a, "the expected side", judge)]
+        causes.append(shifts(a, e, mismatches, judge))
     at = 0 if e.ndim > a.ndim > 1 else len(causes)  # tiles have more axes than their matrix
-    causes.insert(at, wrong_layouts(expected, a, "the expected side", criterion))
-    return next(itertools.chain(*causes), None)
+    causes.insert(at, wrong_layouts(expected, a, "the expected side", judge))
+    cause = next(itertools.chain(*causes), None)
+    pitches = wrong_pitches(a, e, "this", judge), wrong_pitches(e, a, "the expected side", judge)
+    pitch = next(itertools.chain(*pitches), None)
+    if cause and pitch:  # one column of tiles, for one, is the same as padded rows
+        return Diagnosis(cause.kind, f"{cause.text}; or {pitch.text}")
+    return cause or pitch
 
 
 def _where(errors: Errors, mask: np.ndarray, c0: int) -> Diagnosis | None:
     """Rounding scatters small mismatches everywhere, so the large ones get a look of their own."""
     large = (errors.relative > 0.05) & (errors.absolute > errors.absolute.max() / 100) | errors.unmatched
-    return name_region(mask, c0) or name_region(mask & large.reshape(mask.shape), c0, "large mismatches")
+    return name_regions(mask, c0) or name_regions(mask & large.reshape(mask.shape), c0, "large mismatches")

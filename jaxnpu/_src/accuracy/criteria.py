@@ -1,142 +1,135 @@
-"""The named criteria: when two arrays of one shape agree, and which of their elements do not."""
+"""The table of criteria: when two arrays of one shape agree, and which of their elements do not.
 
-import functools
+docs/comparing.md gives the source of each, and where it departs from that source.
+"""
+
+import math
+import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from jaxnpu._src.base.dtypes import is_float, limits
+from jaxnpu._src.accuracy.errors import Errors, is_inexact
+from jaxnpu._src.base.dtypes import limits, parse_dtype
 
-_GUARD = 1e-7  # added to |expected|, so that the relative error at zero is defined
-Criterion = Literal["cann", "msprobe", "torch_npu", "exact"]
-
-
-@dataclass(frozen=True)
-class Errors:
-    """The differences of two flat arrays. Pairs with a NaN or an infinity count only in `unmatched`."""
-
-    actual: np.ndarray
-    expected: np.ndarray
-
-    @functools.cached_property
-    def _split(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        a, e = (
-            x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
-            for x in (self.actual, self.expected)
-        )
-        special = ~(np.isfinite(a) & np.isfinite(e))
-        unmatched = special & (a != e) & ~(np.isnan(a) & np.isnan(e))
-        a[special] = e[special] = 0
-        return a, e, unmatched
-
-    @property
-    def unmatched(self) -> np.ndarray:
-        return self._split[2]
-
-    @functools.cached_property
-    def unequal(self) -> np.ndarray:
-        if self.are_integers:  # float64 cannot tell large ones apart
-            return _as_builtin(self.actual) != _as_builtin(self.expected)
-        unequal = self.unmatched | (self._split[0] != self._split[1])
-        for whole, other in ((self.actual, self._split[1]), (self.expected, self._split[0])):
-            if whole.dtype.kind in "iu" and whole.itemsize == 8:
-                unequal |= whole != other.real.astype(whole.dtype)
-        return unequal
-
-    @property
-    def are_integers(self) -> bool:
-        return not any(is_float(x.dtype) or x.dtype.kind == "c" for x in (self.actual, self.expected))
-
-    @functools.cached_property
-    def absolute(self) -> np.ndarray:
-        distance = np.abs(self._split[0] - self._split[1])
-        return np.maximum(distance, self.unequal) if self.are_integers else distance
-
-    @functools.cached_property
-    def sizes(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.abs(self._split[0]), np.abs(self._split[1])
-
-    @functools.cached_property
-    def relative(self) -> np.ndarray:
-        return self.absolute / (self.sizes[1] + _GUARD)
-
-    @property
-    def mean_relative(self) -> float:
-        return float(self.relative.sum() / max(1, self.relative.size))
-
-    @functools.cached_property
-    def cosine(self) -> float | None:
-        """None if just one side is all zero."""
-        scales = [size.max(initial=0) for size in self.sizes]
-        if not all(scales):
-            return None if any(scales) else 1.0
-        a, e = self._split[0] / scales[0], self._split[1] / scales[1]
-        return float(np.clip(np.vdot(a, e).real / np.linalg.norm(a) / np.linalg.norm(e), -1, 1))
-
-
-def _as_builtin(x: np.ndarray) -> np.ndarray:
-    return x if x.dtype.isbuiltin == 1 else x.astype(np.int8)
+Criterion = Literal["cann", "cann_relative", "msprobe", "torch_npu", "exact"]
+CRITERIA = get_args(Criterion)
 
 
 class Verdict(NamedTuple):
     passed: bool
-    beyond: np.ndarray  # the elements past the criterion's own limit
+    beyond: np.ndarray  # the elements past the criterion's limit for one element
+    floor: float = 0.0  # the error that passes however small the values are
 
 
-def _cann(errors: Errors, limit: float, kind: str) -> Verdict:
+def _cann(errors: Errors, limit: float, dtype: np.dtype) -> Verdict:
+    beyond, info = errors.absolute > limit * (1 + errors.sizes[1]), limits(dtype)
+    large = errors.absolute > {32: 1e-2, 16: 1e-1, 8: 1.0}[info.bits]
+    exponents = np.frexp(np.maximum(errors.sizes[1][large], float(info.smallest_normal)))[1] - 1
+    capped = errors.absolute[large] <= 32 * np.ldexp(1.0, exponents - info.nmant)
+    return Verdict(100 * beyond.sum() <= beyond.size and capped.all(), beyond, limit)
+
+
+def _cann_relative(errors: Errors, limit: float, dtype: np.dtype) -> Verdict:
     passed = errors.mean_relative < limit and errors.relative.max(initial=0) < 10 * limit
     return Verdict(passed, errors.relative >= limit)
 
 
-def _msprobe(errors: Errors, limit: float, kind: str) -> Verdict:
-    beyond = errors.relative > limit
-    near = errors.absolute.max(initial=0) < 0.001 or beyond.mean() < limit
-    return Verdict(near and (errors.cosine is None or errors.cosine > 0.99), beyond)
+def _msprobe(errors: Errors, limit: float, dtype: np.dtype) -> Verdict:
+    reference = errors.expected.dtype if is_inexact(errors.expected.dtype) else dtype
+    guard = 2**-8 if dtype.name == "bfloat16" else float(limits(reference).eps)
+    beyond = errors.absolute / (errors.sizes[1] + guard) >= limit
+    near = errors.absolute.max(initial=0) < 1e-3 or beyond.mean() < limit
+    zero = [size.max(initial=0) <= np.finfo(np.float64).eps for size in errors.sizes]
+    parallel = beyond.size == 1 or (all(zero) if any(zero) else (errors.cosine or 0) > 0.99)
+    return Verdict(near and parallel, beyond, 1e-3)
 
 
-def _torch_npu(errors: Errors, limit: float, kind: str) -> Verdict:
-    if kind == "bfloat16":
-        beyond = errors.absolute > limit * (1 + errors.sizes[1])
-        return Verdict(not beyond.any(), beyond)
-    absolute, relative = errors.absolute > limit, errors.absolute > limit * np.maximum(*errors.sizes)
-    return Verdict(min(absolute.sum(), relative.sum()) <= limit * absolute.size, absolute | relative)
+def _torch_npu(errors: Errors, limit: float, dtype: np.dtype) -> Verdict:
+    if dtype.name == "bfloat16":
+        return _allclose(errors, limit, limit)
+    guard = 6e-8 if dtype == np.float16 else 1e-9
+    absolute, relative = (
+        errors.absolute > limit,
+        errors.absolute > limit * (np.maximum(*errors.sizes) + guard),
+    )
+    return Verdict(min(absolute.sum(), relative.sum()) <= limit * absolute.size, absolute | relative, limit)
+
+
+def _allclose(errors: Errors, rtol: float, atol: float) -> Verdict:
+    beyond = errors.absolute > atol + rtol * errors.sizes[1]
+    return Verdict(not beyond.any(), beyond, atol)
 
 
 class CriterionSpec(NamedTuple):
     """One row of the table: a rule, and its limit for each floating type. Other types must be equal."""
 
-    rule: Callable[[Errors, float, str], Verdict]
+    rule: Callable[[Errors, float, np.dtype], Verdict]
     limits: dict[str, float]
 
 
-_WITH_LIMITS = {
-    "cann": CriterionSpec(_cann, {"float32": 2**-13, "float16": 2**-10, "bfloat16": 2**-7}),
-    "msprobe": CriterionSpec(_msprobe, {"float32": 1e-4, "float16": 1e-3, "bfloat16": 1e-3}),
-    "torch_npu": CriterionSpec(_torch_npu, {"float32": 1e-4, "float16": 1e-3, "bfloat16": 1e-3}),
+_POWERS = {
+    "float32": 2**-13,
+    "float16": 2**-10,
+    "bfloat16": 2**-7,
+    "float8_e4m3fn": 2**-3,
+    "float8_e5m2": 2**-2,
 }
-CRITERIA = get_args(Criterion)
+_DECIMALS = {"float32": 1e-4, "float16": 1e-3, "bfloat16": 1e-3}
+_WITH_LIMITS = {
+    "cann": CriterionSpec(_cann, _POWERS),
+    "cann_relative": CriterionSpec(_cann_relative, _POWERS),
+    "msprobe": CriterionSpec(_msprobe, _DECIMALS),
+    "torch_npu": CriterionSpec(_torch_npu, _DECIMALS),
+}
+_JUDGED_AS = {"float64": "float32", "float8_e4m3fnuz": "float8_e4m3fn", "float8_e5m2fnuz": "float8_e5m2"}
 
 
-def parse_criterion(name: str) -> str:
-    criterion = str(name).strip().lower().replace("-", "_")
-    if criterion not in CRITERIA:
-        raise ValueError(f"unknown criterion {name!r}; the criteria are {', '.join(CRITERIA)}")
-    return criterion
+class Judge(NamedTuple):
+    """A named criterion, or NumPy's `allclose` with the caller's `tolerances`: rtol and atol."""
 
+    name: str
+    tolerances: tuple[float, float] | None = None
 
-def judge(errors: Errors, criterion: str) -> Verdict:
-    """The limits are those of the coarser floating type. A type that has none must match in value."""
-    a, e = errors.actual, errors.expected
-    if criterion == "exact" and a.dtype == e.dtype:
-        bits = f"V{a.itemsize}" if a.itemsize > 8 else f"u{a.itemsize}"
-        differ = np.ascontiguousarray(a).view(bits) != np.ascontiguousarray(e).view(bits)
-        return Verdict(not differ.any(), differ)
-    floats = [limits(x.dtype) for x in (a, e) if is_float(x.dtype) or x.dtype.kind == "c"]
-    kind = min(floats, key=lambda info: info.nmant).dtype.name.replace("64", "32") if floats else ""
-    spec = _WITH_LIMITS.get(criterion)
-    if spec is None or kind not in spec.limits:
+    @staticmethod
+    def parse(criterion: str, rtol: float | None = None, atol: float | None = None) -> "Judge":
+        name = str(criterion).strip().lower().replace("-", "_")
+        if name not in CRITERIA:
+            raise ValueError(f"unknown criterion {criterion!r}; the criteria are {', '.join(CRITERIA)}")
+        if rtol is None and atol is None:
+            return Judge(name)
+        if name != "cann":
+            raise ValueError(f"rtol and atol take the place of a criterion; leave out {name!r}, or them")
+        rtol, atol = _tolerance(rtol, "rtol"), _tolerance(atol, "atol")
+        return Judge(f"allclose(rtol={rtol:g}, atol={atol:g})", (rtol, atol))
+
+    def __call__(self, errors: Errors) -> Verdict:
+        a, e = errors.actual, errors.expected
+        if self.name == "exact" and a.dtype == e.dtype:
+            bits = f"V{a.itemsize}" if a.itemsize > 8 else f"u{a.itemsize}"
+            differ = np.ascontiguousarray(a).view(bits) != np.ascontiguousarray(e).view(bits)
+            return Verdict(not differ.any(), differ)
+        passed, beyond, floor = (
+            _allclose(errors, *self.tolerances) if self.tolerances else self._named(errors)
+        )
+        return Verdict(bool(passed and not errors.unmatched.any()), beyond | errors.unmatched, floor)
+
+    def _named(self, errors: Errors) -> Verdict:
+        """The limits are those of the coarser floating type."""
+        floats = [limits(x.dtype) for x in (errors.actual, errors.expected) if is_inexact(x.dtype)]
+        if self.name in _WITH_LIMITS and floats and not errors.expects_integers:
+            spec, coarser = _WITH_LIMITS[self.name], min(floats, key=lambda info: info.nmant).dtype.name
+            if (kind := _JUDGED_AS.get(coarser, coarser)) in spec.limits:
+                return spec.rule(errors, spec.limits[kind], parse_dtype(kind))
         return Verdict(not errors.unequal.any(), errors.unequal)
-    passed, beyond = spec.rule(errors, spec.limits[kind], kind)
-    return Verdict(bool(passed and not errors.unmatched.any()), beyond | errors.unmatched)
+
+
+def _tolerance(value: object, name: str) -> float:
+    if value is None:
+        return 0.0
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and at least 0, got {value}")
+    return float(value)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-DiagnosisKind = Literal["layout", "type", "byte_order", "shift", "region", "shape"]
+DiagnosisKind = Literal["layout", "pitch", "type", "byte_order", "shift", "region", "shape"]
 
 
 class Diagnosis(NamedTuple):
@@ -25,12 +25,14 @@ class Report:
       criterion: its name.
       shape: the expected side's.
       diagnosis: a cause that makes the data agree, or where the mismatches gather, or None.
-      mismatches: how many elements are past the criterion's limit for one element.
+      mismatches: how many elements are past the criterion's limit for one element. A pass may have some.
       nonfinite_mismatches: how many of those have a NaN or an infinity that the other side lacks.
       max_abs_error, max_rel_error, mean_rel_error, cosine: over the pairs of finite values.
       worst_index: the mismatch with the largest absolute error.
       mismatch_mask: true at each mismatch.
       c0: the tile width that the diagnosis and `plot.errors` use.
+      diagnosis_kind: "layout", "pitch", "type", "byte_order", "shift", "region", "shape" or None.
+      warning: set on a pass if most values are so small that zeros would match them too.
     """
 
     passed: bool
@@ -46,6 +48,8 @@ class Report:
     worst_index: tuple[int, ...] | None = None
     mismatch_mask: np.ndarray | None = field(default=None, repr=False)
     c0: int = field(default=16, repr=False)
+    diagnosis_kind: DiagnosisKind | None = None
+    warning: str | None = None
 
     def __bool__(self) -> bool:
         return self.passed
@@ -63,6 +67,8 @@ class Report:
                 f"errors: max absolute {self.max_abs_error:.3g}, max relative {self.max_rel_error:.3g}, "
                 f"mean relative {self.mean_rel_error:.3g}; cosine {cosine}"
             )
+        if self.warning:
+            lines.append(f"warning: {self.warning}")
         if not self.passed:
             lines.append(
                 f"diagnosis: {self.diagnosis or 'no tried cause fits, and the mismatches do not gather'}"

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxnpu._src.accuracy.hypotheses import PROBES, verdict
+from jaxnpu._src.accuracy.criteria import Judge
+from jaxnpu._src.accuracy.proof import PROBES, proves
 from jaxnpu._src.accuracy.report import Diagnosis
 
 _LONGEST_SHIFT = 1 << 18
 
 
 def shifts(
-    actual: np.ndarray, expected: np.ndarray, mismatches: np.ndarray, criterion: str
+    actual: np.ndarray, expected: np.ndarray, mismatches: np.ndarray, judge: Judge
 ) -> Iterator[Diagnosis]:
     arrays = (actual, expected, mismatches)
     for axis in [*range(actual.ndim if actual.ndim > 1 else 0), None]:
@@ -20,7 +21,7 @@ def shifts(
             there, home = (slice(max(k, 0), len(a) + min(k, 0)) for k in (shift, -shift))
             # The shift must be what mends the overlap: constant data agrees with any shift of itself.
             mended = min(bad[home].sum(), bad[there].sum())
-            if mended >= max(8, bad.sum() / 4) and verdict(a[there], e[home], criterion).passed:
+            if mended >= max(8, bad.sum() / 4) and proves(a[there], e[home], judge):
                 where = "in memory" if axis is None else f"along axis {axis}"
                 direction = "later" if shift > 0 else "earlier"
                 yield Diagnosis(

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnpu._src.accuracy.hypotheses import probes_of, share_near, verdict
+from jaxnpu._src.accuracy.criteria import Judge
+from jaxnpu._src.accuracy.proof import probes_of, proves, share_near
 from jaxnpu._src.accuracy.report import Diagnosis
 from jaxnpu._src.base.dtypes import element_type
 from jaxnpu._src.base.shapes import Shape
@@ -41,7 +42,7 @@ class _Reading(NamedTuple):
     known: np.ndarray | None = None
 
 
-def wrong_layouts(side: HostBuffer, other: np.ndarray, subject: str, criterion: str) -> Iterator[Diagnosis]:
+def wrong_layouts(side: HostBuffer, other: np.ndarray, subject: str, judge: Judge) -> Iterator[Diagnosis]:
     """The layouts in which the bytes of `side` are the values `other`."""
     shape, own_shape = other.shape, side.placement.view.shape
     if not shape or not other.size:
@@ -58,7 +59,7 @@ def wrong_layouts(side: HostBuffer, other: np.ndarray, subject: str, criterion: 
         and _fits_probes(reading, recipe.locate(probes), other[probes])
     )
     for reading, name, recipe in itertools.islice(likely, max(4, _WORK // other.size)):
-        if not _fits(reading, recipe, other, criterion):
+        if not _fits(reading, recipe, other, judge):
             continue
         cause = f"{subject} is {name}, read as {reading.name}"
         if name == reading.name:
@@ -118,7 +119,7 @@ def _fits_probes(reading: _Reading, places: np.ndarray, wanted: np.ndarray) -> b
     return share_near(reading.buffer[places[seen]], wanted[seen]) > 0.75
 
 
-def _fits(reading: _Reading, recipe: Recipe, values: np.ndarray, criterion: str) -> bool:
+def _fits(reading: _Reading, recipe: Recipe, values: np.ndarray, judge: Judge) -> bool:
     size = min(math.prod(recipe.sizes), reading.buffer.size)
     real = _real_places(recipe)[:size] & (reading.known is None or reading.known[:size])
     wanted = run(recipe, values).ravel()[:size][real]
@@ -128,4 +129,4 @@ def _fits(reading: _Reading, recipe: Recipe, values: np.ndarray, criterion: str)
         moved = wanted[(numbers != np.arange(size))[real]]
         if len(np.unique(moved)) < 8 or (reading.known is not None and wanted.size < values.size / 2):
             return False
-    return verdict(reading.buffer[:size][real], wanted, criterion).passed
+    return proves(reading.buffer[:size][real], wanted, judge)

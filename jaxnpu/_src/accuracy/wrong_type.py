@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxnpu._src.accuracy.hypotheses import probes_of, share_near, verdict
+from jaxnpu._src.accuracy.criteria import Judge
+from jaxnpu._src.accuracy.proof import probes_of, proves, share_near
 from jaxnpu._src.accuracy.report import Diagnosis
 from jaxnpu._src.base.dtypes import ELEMENT_TYPES, bit_width
 
 _REAL = [row for row in ELEMENT_TYPES if row.kind not in ("bool", "complex")]
 
 
-def wrong_types(bits: np.ndarray, values: np.ndarray, subject: str, criterion: str) -> Iterator[Diagnosis]:
+def wrong_types(bits: np.ndarray, values: np.ndarray, subject: str, judge: Judge) -> Iterator[Diagnosis]:
     """The types in which the bytes of `bits` are `values`, which has the same shape."""
     if bits.dtype.kind in "bc" or values.dtype.kind == "c":
         return
@@ -21,8 +22,8 @@ def wrong_types(bits: np.ndarray, values: np.ndarray, subject: str, criterion: s
         if other != bits.dtype and share_near(bits[probes].view(other), values[probes]) > 0.9:
             stored = (values if other.isbuiltin == 1 else values.astype(np.float64)).astype(other)
             # Small integers read as floats are all but zero, and zeros are zeros in any type.
-            if stored.any() and verdict(bits.view(other), stored, criterion).passed:
+            if stored.any() and proves(bits.view(other), stored, judge):
                 yield Diagnosis("type", f"{subject} is {other}, read as {bits.dtype}")
     swapped = bits.view(f"u{bits.itemsize}").byteswap().view(bits.dtype)
-    if share_near(swapped[probes], values[probes]) > 0.9 and verdict(swapped, values, criterion).passed:
+    if share_near(swapped[probes], values[probes]) > 0.9 and proves(swapped, values, judge):
         yield Diagnosis("byte_order", f"{subject} is in the other byte order")

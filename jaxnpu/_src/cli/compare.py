@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 from jaxnpu._src.accuracy.compare import compare_buffers
-from jaxnpu._src.accuracy.criteria import CRITERIA, parse_criterion
-from jaxnpu._src.accuracy.report import Diagnosis, Report
+from jaxnpu._src.accuracy.criteria import CRITERIA, Judge
+from jaxnpu._src.accuracy.report import Report
 from jaxnpu._src.cli import options
 from jaxnpu._src.cli.output import print_json, printable, save_figure
 from jaxnpu._src.formats.ids import parse_format
@@ -31,6 +31,8 @@ def compare(
     actual_format: Annotated[str | None, Option(help="The format that ACTUAL is in.")] = None,
     expected_format: Annotated[str | None, Option(help="The format that EXPECTED is in.")] = None,
     criterion: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(CRITERIA)}.")] = "cann",
+    rtol: Annotated[float | None, Option(help="Judge by NumPy's allclose, with this rtol.")] = None,
+    atol: Annotated[float | None, Option(help="Judge by NumPy's allclose, with this atol.")] = None,
     c0: options.C0Option = None,
     axes: options.AxesOption = None,
     groups: options.GroupsOption = 1,
@@ -43,7 +45,7 @@ def compare(
     --shape, --dtype and --format describe each headerless side, or ACTUAL if both have headers.
     A side that is not told its shape and type takes them from the other.
     """
-    criterion = parse_criterion(criterion)
+    judge = Judge.parse(criterion, rtol, atol)
     told = Description.parse(shape, dtype, told_layout(format, c0, groups, axes))
     first, second = (
         None if name is None else parse_format(name) for name in (actual_format, expected_format)
@@ -51,8 +53,10 @@ def compare(
     pairs = open_pairs((actual, expected), told, (first, second), options.selecting(only))
     reports, shown = {}, None
     for name, pair in pairs.tensors.items():
-        report, diagnosis = _report(*pair, criterion)
-        if pairs.misfit and (report.mismatches is not None or not diagnosis or diagnosis.kind != "layout"):
+        report = _report(*pair, judge)
+        if pairs.misfit and (
+            report.mismatches is not None or report.diagnosis_kind not in ("layout", "pitch")
+        ):
             raise pairs.misfit
         drawable = report.mismatch_mask is not None and report.mismatch_mask.size
         if drawable and (shown is None or (shown.passed and not report.passed)):
@@ -76,11 +80,9 @@ def _fields(report: Report) -> dict[str, Any]:
     return {field.name: getattr(report, field.name) for field in dataclasses.fields(report) if field.repr}
 
 
-def _report(
-    actual: StoredTensor | None, expected: StoredTensor | None, criterion: str
-) -> tuple[Report, Diagnosis | None]:
+def _report(actual: StoredTensor | None, expected: StoredTensor | None, judge: Judge) -> Report:
     if actual is None or expected is None:
         return Report(
-            False, criterion, (), f"only the {'actual' if actual else 'expected'} side has this tensor"
-        ), None
-    return compare_buffers(actual.read(), expected.read(), criterion)
+            False, judge.name, (), f"only the {'actual' if actual else 'expected'} side has this tensor"
+        )
+    return compare_buffers(actual.read(), expected.read(), judge)

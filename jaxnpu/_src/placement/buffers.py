@@ -1,6 +1,9 @@
 """A storage on the host with its placement: what files, comparisons and pictures work on."""
 
+import bisect
 import functools
+import math
+import reprlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,11 +52,13 @@ def placement_of(x: object) -> Placement:
     return place_default(tuple(np.shape(x)))  # type: ignore[call-overload]
 
 
-def on_host(x: Any) -> HostBuffer:
-    """The storage of a tensor or of any array."""
+def on_host(x: Any, name: str = "t") -> HostBuffer:
+    """The storage of a tensor or of any array. `name` is what an error calls it."""
     if is_tensor(x):
         return HostBuffer(np.asarray(x.data), placement_of(x))
     values = to_numpy(x)
+    if values.dtype.kind in "OSU":
+        raise TypeError(f"{name} must be a tensor or an array of numbers, got {reprlib.repr(x)}")
     return HostBuffer(values.astype(values.dtype.newbyteorder("="), copy=False), placement_of(values))
 
 
@@ -72,8 +77,8 @@ def padded_shape(descriptor: Descriptor | CannDescriptor) -> Shape:
         except ValueError:
             return False
 
-    sizes = list(base)
-    for axis in range(len(base)):
-        while fits(axis, sizes[axis] + 1):
-            sizes[axis] += 1
-    return tuple(sizes)
+    def longest(axis: int) -> int:
+        sizes = range(base[axis], math.prod(descriptor.storage_sizes) + 1)
+        return base[axis] + max(0, bisect.bisect(sizes, False, key=lambda size: not fits(axis, size)) - 1)
+
+    return tuple(map(longest, range(len(base))))

@@ -1,6 +1,7 @@
 """Assertions in the style of chex, whose failures carry the diagnosis of `compare`."""
 
 import operator
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -70,13 +71,23 @@ def assert_tensors_equal(actual: object, expected: object, *, check_layout: bool
             raise AssertionError("\n".join([f"the tensors differ{where}", *problems]))
 
 
-def assert_tensors_close(actual: object, expected: object, criterion: Criterion = "cann") -> None:
+def assert_tensors_close(
+    actual: object,
+    expected: object,
+    criterion: Criterion = "cann",
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> None:
     """Asserts that two tensors, arrays or trees of them agree by a criterion of `compare`.
+
+    Warns where unequal values pass that are too small for the criterion to tell apart.
 
     Args:
       actual: the values to judge.
       expected: the reference.
       criterion: the rule by which values must agree.
+      rtol, atol: with either, the rule is NumPy's `allclose` instead, and the other is 0.
 
     Raises:
       AssertionError: if they differ.
@@ -84,8 +95,10 @@ def assert_tensors_close(actual: object, expected: object, criterion: Criterion 
     >>> npu.testing.assert_tensors_close(npu.ones(3), np.full(3, 1.00001))
     """
     for where, a, e in _pairs(actual, expected):
-        if not (report := compare(a, e, criterion)):
+        if not (report := compare(a, e, criterion, rtol=rtol, atol=atol)):
             raise AssertionError(f"the tensors differ{where}\n{report}")
+        if report.warning and report.max_abs_error:
+            warnings.warn(f"the tensors agree{where}, but {report.warning}", stacklevel=2)
 
 
 def assert_layout_invariant(
