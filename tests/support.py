@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import chex
@@ -59,3 +61,13 @@ def nz_by_formula(x, c0):
     r, s = np.indices((rows, columns))
     tiles[..., s // c0, r // 16, r % 16, s % c0] = x
     return tiles
+
+
+def run(line, status=0, **options):
+    """The output of the installed command."""
+    result = subprocess.run(
+        [Path(sys.executable).with_name("jaxnpu"), *line.split()], capture_output=True, text=True, **options
+    )
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    return json.loads(result.stdout) if "--json" in line else result.stdout + result.stderr

@@ -108,5 +108,7 @@ def test_readers():
         ".npz": "open_npz",
         ".safetensors": "open_safetensors",
         **dict.fromkeys((".pt", ".pth", ".ckpt"), "open_pytorch"),
+        **dict.fromkeys((".txt", ".csv"), "open_text"),
         ".bin": "open_raw",
     }
+    assert [reader.open.__name__ for reader in READERS if not reader.endings] == ["open_dump", "open_atb"]

@@ -25,7 +25,20 @@ def test_one_shape(text):
     assert parse_shape(text) == (15, 17)
 
 
-@pytest.mark.parametrize("text", ["15.5", "15,,17", "-1x2", "abc", "1x" * 33 + "1", "9999999999x9999999999"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "15.5",
+        "15,,17",
+        "-1x2",
+        "abc",
+        "1,024",
+        "4,096x4,096",
+        "2,300x4",
+        "1x" * 33 + "1",
+        "9999999999x9999999999",
+    ],
+)
 def test_no_shape(text):
     with pytest.raises(ValueError, match="shape"):
         parse_shape(text)

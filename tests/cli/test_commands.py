@@ -1,6 +1,5 @@
 """End to end, through the installed command."""
 
-import json
 import re
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import pytest
 import safetensors.numpy
 
 import jaxnpu as npu
-from tests.support import assert_same_bits, labels, nz_by_formula, random_bits
+from tests.support import assert_same_bits, labels, nz_by_formula, random_bits, run
 
 X = np.random.default_rng(0).standard_normal((15, 17)).astype(np.float16)
 
@@ -23,15 +22,6 @@ def _in_a_folder_with_a_golden(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     np.save("golden.npy", X)
     nz_by_formula(X, 16).tofile("nz.bin")
-
-
-def run(line, status=0):
-    result = subprocess.run(
-        [Path(sys.executable).with_name("jaxnpu"), *line.split()], capture_output=True, text=True
-    )
-    assert result.returncode == status, result.stderr
-    assert "Traceback" not in result.stderr
-    return json.loads(result.stdout) if "--json" in line else result.stdout + result.stderr
 
 
 def test_demo():
@@ -195,6 +185,11 @@ def test_random():
         ("explain 15x17 float12 NZ", "float12"),
         ("explain 15x17 float16 NZ --index 15,0", "no element"),
         ("explain 15x17 float16 NZ --plot x.unknown", "unknown"),
+        ("explain 1,024x4,096 fp16 NZ", "thousands"),
+        ("explain 4x4 fp16 NZ --c0 1000000", "16384"),
+        ("explain 4x4x1x1 fp16 FRACTAL_Z:2 --groups 4", "has 2 groups"),
+        ("random uniform 16777216x16777216 --seed 0 --window 0,0", "2**44"),
+        ("compare golden.npy golden.npy --rtol -1", "at least 0"),
         ("explain 15x17", "Missing argument"),
         ("inspect missing.npy", "no file"),
         ("inspect nz.bin", "--shape"),

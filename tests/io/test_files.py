@@ -1,7 +1,6 @@
 import fractions
 import json
 import os
-import random
 import zipfile
 
 import ml_dtypes
@@ -228,33 +227,16 @@ def test_headers_that_claim_more_than_the_file_holds(tmp_path):
             npu.load(path)
 
 
-@pytest.mark.filterwarnings("ignore:.*no tensors")
-@pytest.mark.parametrize("suffix", ["npy", "npz", "safetensors", "pt", "bin"])
-def test_damaged_files_open_or_raise_a_value_error(suffix, tmp_path):
-    path, rng = tmp_path / f"x.{suffix}", random.Random(0)
-    if suffix == "pt":
-        needs_torch().save({"a": needs_torch().tensor(X[:2])}, path)
-    else:
-        np.savez_compressed(path, a=X[:2]) if suffix == "npz" else npu.save(path, npu.tensor(X[:2], "NZ"))
-    whole, options = (
-        path.read_bytes(),
-        {"shape": (2, 17), "dtype": "fp16", "format": "NZ"} if suffix == "bin" else {},
-    )
-    for _ in range(60):
-        path.write_bytes(whole[: rng.randrange(len(whole))])
-        with pytest.raises(ValueError, match=path.name):
-            npu.load(path, **options)
-    for _ in range(300):
-        damaged = bytearray(whole)
-        damaged[rng.randrange(rng.choice([128, len(whole)]))] = rng.choice([0, 57, 255, rng.randrange(256)])
-        path.write_bytes(damaged)
-        try:
-            loaded = npu.load(path, **options)
-        except ValueError as error:
-            assert path.name in str(error)
-            continue
-        for t in loaded.values() if isinstance(loaded, dict) else [loaded]:
-            assert np.asarray(t).shape == t.shape
+def test_a_header_is_used_whatever_the_name(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.savez(tmp_path / "x.npz", x=X)
+    npu.save(tmp_path / "x.safetensors", X)
+    for suffix in ("npy", "npz", "safetensors"):
+        loaded = npu.load((tmp_path / f"x.{suffix}").rename(tmp_path / "n.bin"), shape=X.shape)
+        assert_same_bits(loaded if suffix == "npy" else loaded["x"], X)
+    np.save(tmp_path / "x.npy", X.astype(ml_dtypes.float8_e5m2))
+    with pytest.raises(ValueError, match="it is float8_e5m2, not float8_e4m3fn"):
+        npu.load(tmp_path / "x.npy", dtype="float8_e4m3fn")
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -38,6 +38,8 @@ class ElementType:
       carrier: for a type that NumPy itself lacks, the integer type that carries its bits.
       spellings: other names, in lower case.
       safetensors: its code in a safetensors header.
+      acl_id: its number in CANN's interface (aclDataType), which ATB's files use.
+      dump_id: its number in an operator dump, which is another.
     """
 
     name: str
@@ -48,6 +50,8 @@ class ElementType:
     carrier: str | None = None
     spellings: tuple[str, ...] = ()
     safetensors: str | None = None
+    acl_id: int | None = None
+    dump_id: int | None = None
 
     @functools.cached_property
     def dtype(self) -> np.dtype:
@@ -58,34 +62,70 @@ class ElementType:
 
 
 ELEMENT_TYPES = (
-    ElementType("bool", "bool", 8, 32, spellings=("bool_",), safetensors="BOOL"),
-    ElementType("int8", "int", 8, 32, safetensors="I8"),
-    ElementType("int16", "int", 16, 16, spellings=("short",), safetensors="I16"),
-    ElementType("int32", "int", 32, 16, spellings=("int",), safetensors="I32"),
-    ElementType("int64", "int", 64, 16, spellings=("long",), safetensors="I64"),
-    ElementType("uint8", "uint", 8, 32, safetensors="U8"),
-    ElementType("uint16", "uint", 16, 16, safetensors="U16"),
-    ElementType("uint32", "uint", 32, 16, safetensors="U32"),
-    ElementType("uint64", "uint", 64, 16, safetensors="U64"),
-    ElementType("float16", "float", 16, 16, spellings=("half",), safetensors="F16"),
-    ElementType("bfloat16", "float", 16, 16, carrier="int16", spellings=("bf16",), safetensors="BF16"),
-    ElementType("float32", "float", 32, 16, spellings=("float", "single"), safetensors="F32"),
-    ElementType("float64", "float", 64, 16, spellings=("double",), safetensors="F64"),
-    ElementType("complex64", "complex", 64, 16, safetensors="C64"),
-    ElementType("complex128", "complex", 128, 16),
+    ElementType("bool", "bool", 8, 32, spellings=("bool_",), safetensors="BOOL", acl_id=12, dump_id=11),
+    ElementType("int8", "int", 8, 32, safetensors="I8", acl_id=2, dump_id=3),
+    ElementType("int16", "int", 16, 16, spellings=("short",), safetensors="I16", acl_id=6, dump_id=5),
+    ElementType("int32", "int", 32, 16, spellings=("int",), safetensors="I32", acl_id=3, dump_id=7),
+    ElementType("int64", "int", 64, 16, spellings=("long",), safetensors="I64", acl_id=9, dump_id=8),
+    ElementType("uint8", "uint", 8, 32, safetensors="U8", acl_id=4, dump_id=4),
+    ElementType("uint16", "uint", 16, 16, safetensors="U16", acl_id=7, dump_id=6),
+    ElementType("uint32", "uint", 32, 16, safetensors="U32", acl_id=8, dump_id=9),
+    ElementType("uint64", "uint", 64, 16, safetensors="U64", acl_id=10, dump_id=10),
+    ElementType("float16", "float", 16, 16, spellings=("half",), safetensors="F16", acl_id=1, dump_id=2),
     ElementType(
-        "float8_e4m3fn", "float", 8, 32, carrier="int8", spellings=("float8_e4m3",), safetensors="F8_E4M3"
+        "bfloat16",
+        "float",
+        16,
+        16,
+        carrier="int16",
+        spellings=("bf16",),
+        safetensors="BF16",
+        acl_id=27,
+        dump_id=27,
+    ),
+    ElementType(
+        "float32", "float", 32, 16, spellings=("float", "single"), safetensors="F32", acl_id=0, dump_id=1
+    ),
+    ElementType("float64", "float", 64, 16, spellings=("double",), safetensors="F64", acl_id=11, dump_id=12),
+    ElementType("complex64", "complex", 64, 16, safetensors="C64", acl_id=16, dump_id=16),
+    ElementType("complex128", "complex", 128, 16, acl_id=17, dump_id=17),
+    ElementType(
+        "float8_e4m3fn",
+        "float",
+        8,
+        32,
+        carrier="int8",
+        spellings=("float8_e4m3",),
+        safetensors="F8_E4M3",
+        acl_id=36,
+        dump_id=35,
     ),
     ElementType("float8_e4m3fnuz", "float", 8, 32, carrier="int8", safetensors="F8_E4M3FNUZ"),
-    ElementType("float8_e5m2", "float", 8, 32, carrier="int8", safetensors="F8_E5M2"),
+    ElementType("float8_e5m2", "float", 8, 32, carrier="int8", safetensors="F8_E5M2", acl_id=35, dump_id=34),
     ElementType("float8_e5m2fnuz", "float", 8, 32, carrier="int8", safetensors="F8_E5M2FNUZ"),
     ElementType(
-        "float8_e8m0fnu", "float", 8, 32, carrier="int8", spellings=("float8_e8m0",), safetensors="F8_E8M0"
+        "float8_e8m0fnu",
+        "float",
+        8,
+        32,
+        carrier="int8",
+        spellings=("float8_e8m0",),
+        safetensors="F8_E8M0",
+        acl_id=37,
+        dump_id=36,
     ),
-    ElementType("int4", "int", 4, 64, carrier="int8"),
+    ElementType("int4", "int", 4, 64, carrier="int8", acl_id=29, dump_id=28),
     ElementType("uint4", "uint", 4, 64, carrier="int8"),
     ElementType(
-        "float4_e2m1fn", "float", 4, 64, carrier="int8", spellings=("float4_e2m1",), safetensors="F4"
+        "float4_e2m1fn",
+        "float",
+        4,
+        64,
+        carrier="int8",
+        spellings=("float4_e2m1",),
+        safetensors="F4",
+        acl_id=40,
+        dump_id=39,
     ),
 )
 _BY_NAME = {row.name: row for row in ELEMENT_TYPES}

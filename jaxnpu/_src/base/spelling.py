@@ -17,9 +17,17 @@ def _bare(text: str) -> str:
 
 def parse_numbers(text: str, name: str) -> Shape:
     """`15x17`, `15,17`, `[15, 17]` and `15_17` are all (15, 17)."""
-    parts = re.split(r"\s*[xX\u00d7*,_]\s*|\s+", _bare(text)) if _bare(text) else []
+    pieces = (
+        re.split(r"(\s*[x*,_]\s*|\s+)", _bare(text).lower().replace("\u00d7", "x")) if _bare(text) else []
+    )
+    parts, separators = pieces[::2], {piece.strip() for piece in pieces[1::2]}
     if not all(re.fullmatch(r"-?\d{1,19}", part) for part in parts):
         raise ValueError(f"{name} must be whole numbers such as 15x17 or 15,17, got {text!r}")
+    if len(separators) > 1 or any(re.match(r"0\d", part) for part in parts):
+        raise ValueError(
+            f"{name} {text!r} is ambiguous; write it with one kind of separator, no thousands separators "
+            "and no leading zeros, such as 1024x4096"
+        )
     return tuple(map(int, parts))
 
 

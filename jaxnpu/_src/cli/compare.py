@@ -12,9 +12,7 @@ from jaxnpu._src.accuracy.compare import compare_buffers
 from jaxnpu._src.accuracy.criteria import CRITERIA, Judge
 from jaxnpu._src.accuracy.report import Report
 from jaxnpu._src.cli import options
-from jaxnpu._src.cli.output import print_json, printable, save_figure
-from jaxnpu._src.formats.ids import parse_format
-from jaxnpu._src.io.contents import StoredTensor
+from jaxnpu._src.cli.output import print_json, print_notes, printable, save_figure
 from jaxnpu._src.io.description import Description, told_layout
 from jaxnpu._src.io.pairs import open_pairs
 from jaxnpu._src.plot.errors import errors
@@ -47,13 +45,11 @@ def compare(
     """
     judge = Judge.parse(criterion, rtol, atol)
     told = Description.parse(shape, dtype, told_layout(format, c0, groups, axes))
-    first, second = (
-        None if name is None else parse_format(name) for name in (actual_format, expected_format)
-    )
-    pairs = open_pairs((actual, expected), told, (first, second), options.selecting(only))
+    layouts = told_layout(actual_format), told_layout(expected_format)
+    pairs = open_pairs((actual, expected), told, layouts, options.selecting(only))
     reports, shown = {}, None
-    for name, pair in pairs.tensors.items():
-        report = _report(*pair, judge)
+    for name, (ours, theirs) in pairs.tensors.items():
+        report = compare_buffers(ours.read(), theirs.read(), judge)
         if pairs.misfit and (
             report.mismatches is not None or report.diagnosis_kind not in ("layout", "pitch")
         ):
@@ -62,6 +58,10 @@ def compare(
         if drawable and (shown is None or (shown.passed and not report.passed)):
             shown = report
         reports[name] = report if report is shown else dataclasses.replace(report, mismatch_mask=None)
+    reports |= {
+        name: Report(False, judge.name, (), printable(reason)) for name, reason in pairs.failures.items()
+    }
+    print_notes(pairs.notes)
     if plot and shown is not None:
         save_figure(errors(shown), plot)
     elif plot:
@@ -78,11 +78,3 @@ def compare(
 
 def _fields(report: Report) -> dict[str, Any]:
     return {field.name: getattr(report, field.name) for field in dataclasses.fields(report) if field.repr}
-
-
-def _report(actual: StoredTensor | None, expected: StoredTensor | None, judge: Judge) -> Report:
-    if actual is None or expected is None:
-        return Report(
-            False, judge.name, (), f"only the {'actual' if actual else 'expected'} side has this tensor"
-        )
-    return compare_buffers(actual.read(), expected.read(), judge)

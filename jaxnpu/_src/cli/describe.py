@@ -9,7 +9,14 @@ from jaxnpu._src.base.dtypes import bit_width, element_type
 from jaxnpu._src.base.shapes import unravel
 from jaxnpu._src.base.spelling import parse_numbers, parse_shape
 from jaxnpu._src.cli import options
-from jaxnpu._src.cli.output import print_fields, print_json, printable, save_figure
+from jaxnpu._src.cli.output import (
+    ALIGNMENT_ADVICE,
+    print_fields,
+    print_json,
+    print_notes,
+    printable,
+    save_figure,
+)
 from jaxnpu._src.formats.ids import NZ_FAMILY
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.io.description import Description, told_layout
@@ -44,15 +51,13 @@ def explain(
         return
     print_fields(_readable(facts))
     if placement.descriptor.format in NZ_FAMILY and not facts["aligned"]:
-        print("Some operators, such as the grouped matmul, need aligned weights: stay ND for them.")
+        print(ALIGNMENT_ADVICE)
     if isinstance(placement.descriptor, CannDescriptor):
         print("This is CANN's layout. No torch_npu tensor holds this shape in this way.")
 
 
 def inspect(
-    file: Annotated[
-        Path, Argument(help="A .bin, .npy, .npz, .safetensors or .pt file, or a folder of shards.")
-    ],
+    file: Annotated[Path, Argument(help=options.INPUT_HELP)],
     shape: options.ShapeOption = None,
     dtype: options.DTypeOption = None,
     format: options.FormatOption = None,
@@ -78,13 +83,16 @@ def inspect(
         | _place(e.placement, index, bit_width(e.dtype))
         for name, e in contents.tensors.items()
     }
+    print_notes(f"{name}: {note}" for name, note in contents.notes.items())
     if json:
-        print_json(facts if contents.is_checkpoint else facts.popitem()[1])
+        print_notes(f"{name}: not shown, since {reason}" for name, reason in contents.left_out.items())
+        skipped = {name: {"skipped": reason} for name, reason in contents.skipped.items()}
+        print_json(facts | skipped if contents.is_checkpoint else facts.popitem()[1])
         return
     for name, fields in facts.items():
         print(printable(name))
         print_fields(_readable(fields), indent="  ")
-    for name, reason in contents.skipped.items():
+    for name, reason in contents.left_out.items():
         print(printable(f"{name}: not shown, since {reason}"))
 
 

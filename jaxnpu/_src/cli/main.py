@@ -3,6 +3,8 @@
 import io
 import signal
 import sys
+import traceback
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,7 +16,7 @@ from jaxnpu._src.cli.describe import explain, inspect
 from jaxnpu._src.cli.output import printable
 from jaxnpu._src.cli.random import random
 
-BAD_INPUT = 2
+BAD_INPUT, INTERNAL_ERROR = 2, 3
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -35,7 +37,7 @@ def _options(
 ) -> None:
     """What an Ascend NPU would hold, with no card at hand.
 
-    Exit status: 0 done or equal, 1 compared and different, 2 bad input.
+    Exit status: 0 done or equal, 1 compared and different, 2 bad input, 3 an error in jaxnpu itself.
     """
 
 
@@ -54,12 +56,27 @@ for _command in (demo, explain, convert, inspect, compare, random):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Exit through Python, so that a partial file is removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in (getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")):
+        if number and signal.getsignal(number) != signal.SIG_IGN:
+            # Exit through Python, so that a partial file is removed.
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe must not read as "different"
     try:
         app(prog_name="jaxnpu")
-    except (ValueError, TypeError, IndexError, OSError, ImportError, MemoryError) as error:
+    except Exception as error:
+        if not _blames_input(error):
+            traceback.print_exc()
+            print("internal error: this is a fault of jaxnpu, not of the input", file=sys.stderr)
+            sys.exit(INTERNAL_ERROR)
         print(f"error: {printable(str(error) or type(error).__name__)}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+
+
+def _blames_input(error: Exception) -> bool:
+    """Faulty code raises TypeError and IndexError too, so those count only where the package meant them."""
+    if isinstance(error, ValueError | OSError | ImportError | MemoryError):
+        return True
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    is_ours = Path(last.filename).is_relative_to(Path(jaxnpu.__file__).parent)
+    return isinstance(error, TypeError | IndexError) and is_ours and (last.line or "").startswith("raise")

@@ -1,8 +1,10 @@
 """Printing. Names from files stay text: no control character of theirs reaches the terminal."""
 
+import io
 import json
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +12,8 @@ from jaxnpu._src.io.writers import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+ALIGNMENT_ADVICE = "Some operators, such as the grouped matmul, need aligned weights: stay ND for them."
 
 
 def printable(text: str) -> str:
@@ -20,6 +24,11 @@ def print_fields(fields: Mapping[str, object], indent: str = "") -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
         print(f"{indent}{name:{width}}  {value}")
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(printable(f"note: {note}"), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -36,5 +45,6 @@ def _strict(value: object) -> object:
 def save_figure(figure: "Figure", path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise ValueError(f"cannot write {path}: a picture's extension must be .png, .svg, .pdf or .jpg")
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower())
+    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower())
+    with replacing(path) as file:  # an encoder that writes to the descriptor itself may lose an error
+        file.write(picture.getbuffer())

@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxnpu._src.base.dtypes import ElementType, bit_width, element_type
 from jaxnpu._src.base.shapes import Shape, as_int
-from jaxnpu._src.formats.ids import Format, FormatLike, parse_format
+from jaxnpu._src.formats.ids import Format, FormatLike, parse_spelling
 from jaxnpu._src.formats.recipe import Recipe
-from jaxnpu._src.formats.table import FRACTAL_Z_OF_A_MATRIX, ORIGIN_OF, FormatSpec, spec_of
+from jaxnpu._src.formats.table import FORMATS, FRACTAL_Z_OF_A_MATRIX, ORIGIN_OF, FormatSpec, spec_of
 
 
 class Layout(NamedTuple):
@@ -40,7 +40,16 @@ class Layout(NamedTuple):
         if not isinstance(axes, str | None):
             raise TypeError(f"axes must be a string such as 'NHWC', got {axes!r}")
         axes = None if axes is None else axes.strip().upper()
-        return Layout(parse_format(format), c0, as_int(groups, "groups", at_least=1), axes)
+        (id, own_c0, own_groups), groups = parse_spelling(format), as_int(groups, "groups", at_least=1)
+        if own_groups > 1 and groups not in (1, own_groups):
+            raise ValueError(f"groups={groups} was given, but the format {format!r} has {own_groups} groups")
+        if own_groups > 1 and not (id in FORMATS and FORMATS[id].takes_groups):
+            raise ValueError(f"unknown format {format!r}: it reads as {id.name}, which takes no groups")
+        if own_c0 and id in FORMATS and FORMATS[id].tiled:
+            if c0 not in (None, own_c0):
+                raise ValueError(f"c0={c0} was given, but the format {format!r} has C0 = {own_c0}")
+            c0 = own_c0
+        return Layout(id, c0, max(groups, own_groups), axes)
 
     def __str__(self) -> str:
         details = [f"C0 = {self.c0}"] if self.c0 is not None and not self.spec.c0 else []
@@ -96,7 +105,7 @@ class Layout(NamedTuple):
                 f"buffer has shape {buffer}, but shape {shape} in {self.format.name} is stored as {wanted}; "
                 "pass it in that shape or flat, and c0 if it has another block size"
             )
-        if len(fitting) > 1 and not _same_places(*options.values()):
+        if len(fitting) > 1 and not same_places(*options.values()):
             raise ValueError(
                 f"a flat {dtype} buffer of {buffer[0]} elements fits shape {shape} in {self.format.name} "
                 "with both C0 = 16 (torch_npu) and C0 = 8 (CANN's kernels), and they differ; pass c0"
@@ -180,9 +189,9 @@ def _to_logical_order(layout: Layout, spec: FormatSpec, shape: Shape) -> Recipe:
     return ordered.then("reshape", [sizes.get(name, 1) for name in spec.logical])
 
 
-def _same_places(a: Recipe, b: Recipe) -> bool:
+def same_places(a: Recipe, b: Recipe) -> bool:
     """Whether two tilings agree. Each axis adds its own term to a position, so the edges decide."""
-    if 0 in a.shape:
+    if 0 in a.shape or a == b:
         return True
     for axis, size in enumerate(a.shape):
         edge = [np.arange(size) if other == axis else 0 for other in range(len(a.shape))]

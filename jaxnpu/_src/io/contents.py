@@ -2,9 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import reprlib
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,14 +16,34 @@ from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.placement.buffers import HostBuffer
 from jaxnpu._src.placement.descriptor import AnyPlacement
 
+_T = TypeVar("_T")
+FROM_PYTORCH = {"format": "pt"}  # the metadata by which transformers knows PyTorch's weights
+
+
+class DeviceHeader(NamedTuple):
+    """What one of Ascend's own headers says of a buffer. It may be too little to place the values."""
+
+    format: int  # an id, which may have no name here
+    groups: int = 1
+    shape: Shape | None = None  # the logical one
+    axes: str | None = None
+
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """One tensor of a file. `fetch` reads its data, shaped as the storage."""
+    """One tensor of a file.
+
+    Attributes:
+      fetch: reads its data, shaped as the storage.
+      header: set by a reader that gives the bare storage, and leaves the placing to `device_headers`.
+      is_label: whether the file holds plain values, and the placement only says where a device had them.
+    """
 
     dtype: np.dtype
     placement: AnyPlacement
     fetch: Callable[[], np.ndarray]
+    header: DeviceHeader | None = None
+    is_label: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -43,17 +65,51 @@ class Contents:
       tensors: those that can be read.
       is_checkpoint: false for a kind of file that holds one tensor and gives it no name.
       metadata: the text that a safetensors file carries for other programs.
-      skipped: the reason for each item that is no tensor.
+      skipped: the reason for each tensor that cannot be read.
+      others: the items that are no tensors, such as an epoch's number.
+      notes: what a user should know about a tensor that was read.
+      is_flattened: whether the file cannot record a shape, so that its tensor may take another.
     """
 
     tensors: dict[str, StoredTensor]
     is_checkpoint: bool = True
     metadata: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    others: dict[str, object] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    is_flattened: bool = False
 
     @staticmethod
-    def single(path: Path, tensor: StoredTensor) -> "Contents":
-        return Contents({path.stem: tensor}, is_checkpoint=False)
+    def single(path: Path, tensor: StoredTensor, is_flattened: bool = False) -> "Contents":
+        return Contents({path.stem: tensor}, is_checkpoint=False, is_flattened=is_flattened)
+
+    @property
+    def names(self) -> list[str]:
+        """Of every tensor, whether it can be read or not."""
+        return [*self.tensors, *self.skipped]
+
+    def only(self, names: Collection[str]) -> "Contents":
+        def kept(items: dict[str, _T]) -> dict[str, _T]:
+            return {name: item for name, item in items.items() if name in names}
+
+        return replace(
+            self, tensors=kept(self.tensors), skipped=kept(self.skipped), others={}, notes=kept(self.notes)
+        )
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The reason for each item that is not among `tensors`."""
+        return self.skipped | {
+            name: f"it is no tensor, but {reprlib.repr(value)}" for name, value in self.others.items()
+        }
+
+
+class UnreadableError(ValueError):
+    """One tensor cannot be read, though the file is sound."""
+
+
+class NotToldError(ValueError):
+    """A file cannot be read without a shape or a type that it does not record."""
 
 
 @contextlib.contextmanager
@@ -64,7 +120,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except (ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
-        raise ValueError(f"cannot read {path} as {kind}: {error or type(error).__name__}") from error
+        raise ValueError(f"cannot read {path} as {kind}: {str(error) or type(error).__name__}") from error
 
 
 def read_array(path: Path, start: int, dtype: np.dtype, shape: Shape) -> np.ndarray:

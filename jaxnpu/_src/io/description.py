@@ -7,10 +7,10 @@ import numpy as np
 from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
 from jaxnpu._src.base.shapes import Shape, ShapeLike, as_shape
 from jaxnpu._src.base.spelling import check_shape, parse_shape
-from jaxnpu._src.formats.ids import Format, FormatLike, parse_format
+from jaxnpu._src.formats.ids import Format, FormatLike
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import spec_of
-from jaxnpu._src.io.contents import StoredTensor
+from jaxnpu._src.io.contents import NotToldError, StoredTensor
 from jaxnpu._src.placement.allocation import place_default, place_in_layout
 from jaxnpu._src.placement.descriptor import AnyPlacement
 
@@ -50,27 +50,37 @@ class Description:
 
     def apply(self, tensor: StoredTensor) -> StoredTensor:
         """A plain array, read as told. What a header states may be repeated, but not contradicted."""
-        if self.dtype not in (None, tensor.dtype):
-            raise ValueError(f"it is {tensor.dtype}, not {self.dtype}; dtype describes, it does not convert")
         if tensor.placement != place_default(tensor.shape):
-            stated = tensor.placement.descriptor.layout
-            pairs = (self.shape, tensor.shape), (self.format, stated.format), (self.layout.c0, stated.c0)
-            if any(told not in (None, known) for told, known in pairs):
-                raise ValueError(
-                    f"the file itself says that it is {stated}, of shape {tensor.shape}; leave that out"
-                )
+            self.check(tensor, tensor.placement.descriptor.layout)
             return tensor
+        self.check_type(tensor)
         placement = self._place(tensor.shape, tensor.dtype)
         return StoredTensor(
             tensor.dtype, placement, lambda: tensor.fetch().reshape(placement.descriptor.storage_sizes)
         )
+
+    def check_type(self, tensor: StoredTensor) -> None:
+        if self.dtype is not None and self.dtype != tensor.dtype:
+            raise ValueError(f"it is {tensor.dtype}, not {self.dtype}; dtype describes, it does not convert")
+
+    def check(self, tensor: StoredTensor, stated: Layout) -> None:
+        """Raises if this contradicts a header."""
+        self.check_type(tensor)
+        pairs = (self.shape, tensor.shape), (self.format, stated.format), (self.layout.c0, stated.c0)
+        if any(told not in (None, known) for told, known in pairs) or self.layout.groups not in (
+            1,
+            stated.groups,
+        ):
+            raise ValueError(
+                f"the file itself says that it is {stated}, of shape {tensor.shape}; leave that out"
+            )
 
     def _place(self, buffer: Shape, dtype: np.dtype) -> AnyPlacement:
         """How a buffer of shape `buffer`, flat or shaped as the storage, holds its values."""
         layout, shape = self.layout_or_nd, self.shape
         if shape is None:
             if layout.spec.tiled:
-                raise ValueError(
+                raise NotToldError(
                     f"data in {layout.format.name} does not show its logical shape; pass shape (--shape)"
                 )
             layout, shape = layout.of_stored_sizes(buffer)
@@ -81,6 +91,7 @@ def told_layout(
     format: FormatLike | None, c0: int | None = None, groups: int = 1, axes: str | None = None
 ) -> Layout:
     """The layout of a `Description`, from options of which even the format may be missing."""
+    layout = Layout.parse(UNTOLD.format if format is None else format, c0, groups, axes)
     if format is not None:
-        spec_of(parse_format(format))
-    return Layout.parse(UNTOLD.format if format is None else format, c0, groups, axes)
+        spec_of(layout.format)
+    return layout

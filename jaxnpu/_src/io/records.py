@@ -10,7 +10,7 @@ from jaxnpu._src.base.shapes import as_shape
 from jaxnpu._src.base.spelling import check_shape
 from jaxnpu._src.formats.ids import parse_format
 from jaxnpu._src.formats.layout import Layout
-from jaxnpu._src.placement.allocation import check_tensor_format, place_in_layout
+from jaxnpu._src.placement.allocation import check_tensor_layout, place_in_layout
 from jaxnpu._src.placement.descriptor import AnyPlacement, CannDescriptor, Descriptor, Placement
 from jaxnpu._src.views.view import check_within, strided
 
@@ -42,7 +42,7 @@ def from_record(record: dict[str, Any]) -> tuple[AnyPlacement, np.dtype]:
     if "layout" in record:
         placement = place_in_layout(base, Layout.parse(format, **record["layout"]), dtype)
     else:
-        check_tensor_format(format)
+        check_tensor_layout(Layout(format))
         descriptor = Descriptor(format, parse_format(record["origin_format"]), base, storage)
         view = check_within(strided(shape, record["strides"], record["offset"]), descriptor.elements)
         if not descriptor.is_internal and math.prod(storage) != descriptor.elements:

@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxnpu._src.base.arrays import ArrayLike
+import numpy as np
+
+from jaxnpu._src.base.arrays import ArrayLike, is_torch
 from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
 from jaxnpu._src.base.shapes import ShapeLike
 from jaxnpu._src.base.spelling import check_shape
 from jaxnpu._src.formats.ids import FormatLike
-from jaxnpu._src.io.contents import Contents, StoredTensor
+from jaxnpu._src.io.contents import FROM_PYTORCH, Contents, StoredTensor
 from jaxnpu._src.io.description import Description, told_layout
 from jaxnpu._src.io.readers import open_file
 from jaxnpu._src.io.writers import write_file
-from jaxnpu._src.placement.allocation import as_tensor_placement
+from jaxnpu._src.placement.allocation import as_tensor_placement, place_default
 from jaxnpu._src.placement.buffers import on_host
 
 if TYPE_CHECKING:
@@ -42,16 +44,17 @@ def save(path: str | os.PathLike[str], tensors: Mapping[str, ArrayLike] | ArrayL
     >>> w.format.name, w.shape, w.strides
     ('FRACTAL_NZ', (17, 15), (1, 17))
     """
-    path, stored = Path(path), {}
+    path, stored, metadata = Path(path), {}, dict[str, str]()
     for name, tensor in tensors.items() if isinstance(tensors, Mapping) else [(path.stem, tensors)]:
         if not isinstance(name, str) or isinstance(tensor, Mapping):
             raise TypeError(f"tensors must map names to tensors, got {name!r}: {type(tensor).__name__}")
-        stored[name] = _stored(tensor)
-    write_file(path, Contents(stored))
+        stored[name] = _stored(tensor, repr(name))
+        metadata |= FROM_PYTORCH if is_torch(tensor) else {}
+    write_file(path, Contents(stored, metadata=metadata))
 
 
-def _stored(tensor: ArrayLike) -> StoredTensor:
-    data, placement = on_host(tensor)
+def _stored(tensor: ArrayLike, name: str) -> StoredTensor:
+    data, placement = on_host(tensor, name)
     check_shape(placement.descriptor.storage_sizes)
     return StoredTensor(parse_dtype(data.dtype), placement, lambda: data)
 
@@ -63,6 +66,7 @@ def load(
     dtype: DTypeLike | None = None,
     format: FormatLike | None = None,
     c0: int | None = None,
+    axes: str | None = None,
 ) -> "NpuTensor | dict[str, NpuTensor]":
     """Reads the tensors of a file, or of a folder of shards.
 
@@ -75,9 +79,11 @@ def load(
       dtype: the element type.
       format: the format that the data is in.
       c0: the innermost block, where a flat buffer leaves it open.
+      axes: what the logical axes mean, such as "NHWC", where a tiled buffer or a dump leaves it open.
 
     Returns:
-      A tensor from .npy or .bin. From a kind of file that names its tensors, a dict of them.
+      A tensor from .npy, .bin, text or an ATB file. From a checkpoint, a dict of them, and from an operator
+      dump one with the keys "input.0", "output.0" and so on. A warning names whatever is left out.
 
     Raises:
       ValueError: if the file is damaged, of an unknown kind, or at odds with the keywords.
@@ -89,20 +95,24 @@ def load(
     """
     from jaxnpu._src.core.interface import from_storage  # here, since `save` needs no JAX
 
-    contents = open_file(Path(path), Description.parse(shape, dtype, told_layout(format, c0).as_label()))
-    if contents.skipped:
-        warnings.warn(
-            f"{path} also holds items that are no tensors, or cannot be read: {list(contents.skipped)[:5]}",
-            stacklevel=2,
-        )
-    tensors = {}
+    told = Description.parse(shape, dtype, told_layout(format, c0, axes=axes).as_label())
+    contents, tensors = open_file(Path(path), told), {}
+    notes = [f"{name!r} is left out: {reason}" for name, reason in contents.skipped.items()]
+    notes += [f"{name!r}: {note}" for name, note in contents.notes.items()]
+    if contents.others:
+        notes.append(f"these items are no tensors, and are left out: {', '.join(map(repr, contents.others))}")
     for name, tensor in contents.tensors.items():
-        if (placement := as_tensor_placement(tensor.placement)) is None:
-            raise ValueError(
-                f"{name!r} is {tensor.placement.descriptor.layout}, of shape {tensor.shape}, which no "
-                "torch_npu tensor can be. Use jaxnpu convert --to ND, or npu.to_logical"
-            )
-        data = tensor.fetch()
+        if placement := as_tensor_placement(tensor.placement):
+            data = tensor.fetch()
+        else:
+            layout = tensor.placement.descriptor.layout
+            problem = f"{name!r} is {layout}, of shape {tensor.shape}, which no torch_npu tensor can be"
+            if not tensor.header and told.layout.groups == 1:
+                raise ValueError(f"{problem}. Use jaxnpu convert --to ND, or npu.to_logical")
+            notes.append(f"{problem}, so its values are given in a plain format")
+            data, placement = np.asarray(tensor.read().values(), order="C"), place_default(tensor.shape)
         data.flags.writeable = False
         tensors[name] = from_storage(data, placement)
+    if notes:
+        warnings.warn(f"in {path}, " + "; ".join(notes), stacklevel=2)
     return tensors if contents.is_checkpoint else tensors.popitem()[1]

@@ -1,9 +1,10 @@
 """The kinds of file that are written. Each is written whole or not at all."""
 
 import contextlib
+import errno
 import os
 import secrets
-import shutil
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -40,20 +41,40 @@ def write_file(path: Path, contents: Contents, progress: Callable[[int], None] =
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
-    target = path.resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
-    if target.exists() and not target.is_file():
-        raise ValueError(f"cannot write {path}: it exists and is no regular file")
-    partial = target.with_name(f".jaxnpu-{secrets.token_hex(6)}.partial")
+    """A file that takes the place of `path` only once it is complete.
+
+    A symbolic link is replaced itself, since what it points to may be shared, as a cache of models is.
+    """
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent.absolute()}")
+    partial = path.with_name(f".jaxnpu-{secrets.token_hex(6)}.partial")
     try:
-        with partial.open("xb") as file:
+        mode = _mode_to_keep(path)
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        partial.replace(target)
+        if mode:
+            partial.chmod(mode)  # creating it took the umask off
+        partial.replace(path)
+    except OSError as error:
+        if error.filename not in (None, str(partial), str(path), partial):  # an input's
+            raise
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _mode_to_keep(path: Path) -> int | None:
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(mode):
+        raise ValueError(f"cannot write {path}: it exists and is no regular file")
+    if path.is_symlink():
+        return stat.S_IMODE(mode) | stat.S_IWUSR
+    if not mode & 0o222 or not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, "it is read-only; remove it, or choose another name")
+    return stat.S_IMODE(mode)

@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 
 from jaxnpu._src.base.dtypes import ElementType
-from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.base.shapes import Shape, inverse_order
 from jaxnpu._src.formats.ids import NZ_FAMILY, Format, FormatLike
 from jaxnpu._src.formats.layout import Layout, recipe_for
 from jaxnpu._src.formats.table import ORIGIN_OF, PLAIN_FORMATS
@@ -25,11 +25,12 @@ from jaxnpu._src.placement.descriptor import (
 from jaxnpu._src.views.view import View
 
 
-def check_tensor_format(format: Format) -> None:
-    if format not in ORIGIN_OF:
+def check_tensor_layout(layout: Layout) -> None:
+    if layout.format not in ORIGIN_OF or layout.groups > 1:
+        grouped = f" with {layout.groups} groups" * (layout.groups > 1)
         raise ValueError(
-            f"torch_npu cannot hold a tensor in {format.name}; it takes "
-            f"{', '.join(f.name for f in ORIGIN_OF)}. to_physical converts plain arrays to more"
+            f"torch_npu cannot hold a tensor in {layout.format.name}{grouped}; it takes, without groups, "
+            f"{', '.join(f.name for f in ORIGIN_OF)}. to_physical and to_logical convert plain arrays in more"
         )
 
 
@@ -66,7 +67,7 @@ def can_hold(format: Format, sizes: Shape) -> bool:
 
 def requested_descriptor(sizes: Shape, layout: Layout, dtype: np.dtype) -> Descriptor:
     """The descriptor of `empty_with_format`."""
-    check_tensor_format(layout.format)
+    check_tensor_layout(layout)
     layout.for_type(dtype)  # refuses a C0 that the format does not take, even if another format is granted
     granted = granted_format(sizes, layout.format)
     if reason := _refusal(sizes, granted):
@@ -113,7 +114,7 @@ def place_strided(view: View) -> Placement:
 def place_buffer(buffer: Shape, layout: Layout, shape: Shape, dtype: np.dtype) -> Placement:
     """A tensor over a device buffer, which is shaped as the storage or flat."""
     format = layout.format
-    check_tensor_format(format)
+    check_tensor_layout(layout)
     if format in PLAIN_FORMATS:
         layout._replace(format=Format.ND).of_buffer(buffer, shape, dtype)
         return place_new(shape, format, dtype)
@@ -142,7 +143,21 @@ def as_tensor_placement(placement: AnyPlacement) -> Placement | None:
     if isinstance(descriptor, Descriptor):
         return Placement(descriptor, view)
     if descriptor.recipe().steps:
-        return None
+        return _as_permuted_view(descriptor)
     if descriptor.format in PLAIN_FORMATS:
         return Placement.whole(Descriptor(descriptor.format, descriptor.format, view.shape, view.shape))
     return place_default(view.shape)
+
+
+def _as_permuted_view(held: CannDescriptor) -> Placement | None:
+    """A tiled storage whose axes were named in another order, as a view of the base in the format's order."""
+    layout, shape = held
+    axes, logical = layout.axes or "", layout.spec.logical
+    if not layout.spec.tiled or layout.groups > 1 or sorted(axes) != sorted(logical):
+        return None
+    order = [axes.index(name) for name in logical]
+    base = tuple(shape[axis] for axis in order)
+    if not can_hold(layout.format, base):
+        return None
+    descriptor = Descriptor(layout.format, ORIGIN_OF[layout.format], base, held.storage_sizes)
+    return Placement(descriptor, View.whole(base).permute(inverse_order(order)))

@@ -8,7 +8,7 @@ from jaxnpu._src.base.dtypes import bit_width, element_type, is_float
 from jaxnpu._src.formats.ids import NZ_FAMILY, NZ_VARIANTS, Format
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import ORIGIN_OF, PLAIN_FORMATS
-from jaxnpu._src.placement.allocation import check_tensor_format, permitted_format, requested_descriptor
+from jaxnpu._src.placement.allocation import check_tensor_layout, permitted_format, requested_descriptor
 from jaxnpu._src.placement.chips import Chip, chip_spec
 from jaxnpu._src.placement.descriptor import Placement, exact_descriptor
 
@@ -36,7 +36,7 @@ class Move(NamedTuple):
 
 def plan_cast(source: Placement, layout: Layout, dtype: np.dtype, chip: Chip) -> Move:
     (old, view), target, c0 = source, layout.format, layout.c0
-    check_tensor_format(target)
+    check_tensor_layout(layout)
     block = layout.for_type(dtype).c0
     if target == old.format and c0 in (None, old.c0):
         return Move(source)

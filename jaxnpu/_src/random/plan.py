@@ -20,6 +20,7 @@ from jaxnpu._src.views.view import View, strided
 
 INT32_MAX = 2**31 - 1
 _MAX_BLOCKS = 2**20
+_MAX_ELEMENTS = 2**44  # a plan lists its blocks, and these take about a second
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,10 @@ def slice_plan(
 @functools.lru_cache(maxsize=256)
 def _plan(view: View, dtype: np.dtype, coalesce: bool, max_bytes: int) -> SlicePlan:
     max_span = (max_bytes - 1) // dtype.itemsize + 1
+    if view.size > _MAX_ELEMENTS:
+        raise ValueError(
+            f"a slice plan covers at most 2**44 elements, but shape {view.shape} has {view.size}"
+        )
     if view.size > _MAX_BLOCKS * max_span:
         raise ValueError(f"shape {view.shape} needs over {_MAX_BLOCKS} blocks of max_bytes={max_bytes}")
     whole = _merged(view.permute(memory_order(view))) if coalesce else view

@@ -14,7 +14,8 @@ from jaxnpu._src.base.shapes import Shape, as_shape
 from jaxnpu._src.core.factories import tensor
 from jaxnpu._src.core.inputs import as_dtype
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.formats.ids import Format, FormatLike, parse_format
+from jaxnpu._src.formats.ids import Format, FormatLike
+from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import ORIGIN_OF
 from jaxnpu._src.placement.allocation import can_hold
 from jaxnpu._src.placement.descriptor import default_format
@@ -121,7 +122,8 @@ def tensors(
     """
 
     def make(draw: Draw) -> NpuTensor:
-        wanted = None if format is None else parse_format(_given(draw, format))
+        spelt = None if format is None else _given(draw, format)
+        wanted = None if spelt is None else Layout.parse(spelt).format
         if shape is not None:
             sizes = as_shape(_given(draw, shape))
             if wanted is not None and any(isinstance(x, _st().SearchStrategy) for x in (shape, format)):
@@ -132,7 +134,7 @@ def tensors(
             ranks = [rank for rank in range(6) if can_hold(wanted, (2,) * rank)] or [2]
             sizes = draw(shapes(min_rank=ranks[0], max_rank=ranks[-1]).filter(lambda s: s != (1,)))
         values = _values(draw, sizes, as_dtype(_given(draw, dtype)))
-        return tensor(values, draw(formats(sizes)) if wanted is None else wanted)
+        return tensor(values, draw(formats(sizes)) if spelt is None else spelt)
 
     return _strategy(make)
 

@@ -11,8 +11,9 @@ from jaxnpu._src.base.memory import to_bytes
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout
-from jaxnpu._src.io.contents import Contents, StoredTensor, read_array
+from jaxnpu._src.io.contents import Contents, NotToldError, StoredTensor, read_array
 from jaxnpu._src.io.description import Description
+from jaxnpu._src.io.msprobe_names import stored_count, widened_type
 from jaxnpu._src.placement.allocation import place_default
 
 _COMMON_TYPES = ("int8", "float16", "float32", "int64")
@@ -26,24 +27,39 @@ class WrongLengthError(ValueError):
 def open_raw(path: Path, told: Description) -> Contents:
     """The file as a flat array, checked to be as long as its description needs."""
     size, shape, dtype = path.stat().st_size, told.shape, told.dtype
-    if shape is None or dtype is None:
-        missing = " and ".join(
-            f"{name} (--{name})" for name in ("shape", "dtype") if getattr(told, name) is None
-        )
-        raise ValueError(f"{path} has {size} bytes and no header, so it needs its logical {missing}")
     layout = told.layout_or_nd
-    counts = _element_counts(layout, shape, dtype)
-    fitting = [count for count in counts.values() if byte_count(count, dtype) == size]
+    if shape is None and not layout.spec.tiled and (stored := stored_count(path)) is not None:
+        shape = (stored,)
+    if shape is None or dtype is None:
+        facts = (("shape", shape), ("dtype", dtype))
+        missing = " and ".join(f"{name} (--{name})" for name, fact in facts if fact is None)
+        raise NotToldError(f"{path} has {size} bytes and no header, so it needs its logical {missing}")
+    counts, held = _element_counts(layout, shape, dtype), widened_type(path, dtype) or dtype
+    fitting = [count for count in counts.values() if byte_count(count, held) == size]
     if not fitting:
-        needed = " or ".join(str(byte_count(count, dtype)) for count in dict.fromkeys(counts.values()))
+        needed = " or ".join(str(byte_count(count, held)) for count in dict.fromkeys(counts.values()))
         raise WrongLengthError(
             f"{path} has {size} bytes, but {dtype} of shape {shape} in {layout.format.name} "
             f"needs {needed}. What would fit: {'; '.join(_alternatives(size, shape, dtype, layout))}"
         )
     flat = (fitting[0],)
-    return Contents.single(
-        path, StoredTensor(dtype, place_default(flat), lambda: read_array(path, 0, dtype, flat))
+    tensor = StoredTensor(
+        dtype, place_default(flat), lambda: _narrowed(path, read_array(path, 0, held, flat), dtype)
     )
+    return Contents.single(path, tensor, is_flattened=told.shape is None)
+
+
+def _narrowed(path: Path, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if data.dtype == dtype:
+        return data
+    with np.errstate(all="ignore"):
+        narrow = data.astype(dtype)
+    if not np.array_equal(narrow.astype(data.dtype), data, equal_nan=True):
+        raise ValueError(
+            f"{path} is named {dtype} and is as long as {data.dtype}, but holds values that {dtype} cannot; "
+            f"pass dtype (--dtype) {data.dtype}"
+        )
+    return narrow
 
 
 def _element_counts(layout: Layout, shape: Shape, dtype: np.dtype) -> dict[Layout, int]:

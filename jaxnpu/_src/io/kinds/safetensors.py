@@ -6,6 +6,7 @@ maps whole files, writes only what is all in memory, and gives NumPy no eight-bi
 
 import functools
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,7 +15,7 @@ import safetensors
 
 from jaxnpu._src.base.dtypes import ELEMENT_TYPES, element_type
 from jaxnpu._src.base.spelling import check_shape
-from jaxnpu._src.io.contents import Contents, StoredTensor, read_array, reading
+from jaxnpu._src.io.contents import FROM_PYTORCH, Contents, StoredTensor, read_array, reading
 from jaxnpu._src.io.description import Description
 from jaxnpu._src.io.kinds.raw import write_raw
 from jaxnpu._src.io.records import VERSION, from_record, to_record
@@ -23,8 +24,12 @@ from jaxnpu._src.placement.allocation import place_default
 VERSION_KEY, TENSORS_KEY = "jaxnpu.format_version", "jaxnpu.tensors"
 _MAX_HEADER = 100_000_000  # the library's limit
 _BY_CODE = {row.safetensors: row for row in ELEMENT_TYPES if row.safetensors}
-# Few readers know these, so they are written, like the types that the format lacks, as flat bytes.
+# With a record, version 1 stores these as flat bytes, like the types that the format lacks.
 _RARE_CODES = ("F4", "F8_E4M3FNUZ", "F8_E5M2FNUZ")
+
+
+def is_safetensors(start: bytes) -> bool:
+    return start[8:10] == b'{"' and int.from_bytes(start[:8], "little") <= _MAX_HEADER
 
 
 def open_safetensors(path: Path, told: Description) -> Contents:
@@ -32,12 +37,22 @@ def open_safetensors(path: Path, told: Description) -> Contents:
         with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             start = file.tell()
-        metadata = header.pop("__metadata__", None) or {}
+        # transformers takes a file without metadata for PyTorch's, but wants to be told once there is any.
+        metadata = header.pop("__metadata__", None) or dict(FROM_PYTORCH)
         records = _records(metadata)
         if unknown := records.keys() - header.keys():
             raise ValueError(f"its metadata describes {min(unknown)!r}, which it does not hold")
-        tensors = {name: _tensor(path, start, name, info, records.get(name)) for name, info in header.items()}
-    return Contents(tensors, metadata=metadata)
+        skipped = {
+            name: f"its type, {info['dtype']}, is not supported"
+            for name, info in header.items()
+            if info["dtype"] not in _BY_CODE
+        }
+        tensors = {
+            name: _tensor(path, start, name, info, records.get(name))
+            for name, info in header.items()
+            if name not in skipped
+        }
+    return Contents(tensors, metadata=metadata, skipped=skipped)
 
 
 def _records(metadata: dict[str, str]) -> dict[str, Any]:
@@ -55,8 +70,6 @@ def _records(metadata: dict[str, str]) -> dict[str, Any]:
 def _tensor(
     path: Path, start: int, name: str, info: dict[str, Any], record: dict[str, Any] | None
 ) -> StoredTensor:
-    if info["dtype"] not in _BY_CODE:
-        raise ValueError(f"{name!r} has the unsupported type {info['dtype']}")
     shape = check_shape(tuple(info["shape"]))
     placement, dtype = (
         from_record(record) if record else (place_default(shape), _BY_CODE[info["dtype"]].dtype)
@@ -72,8 +85,15 @@ def _tensor(
     return tensor
 
 
-def _declared(tensor: StoredTensor) -> dict[str, Any]:
-    if (code := element_type(tensor.dtype).safetensors) and code not in _RARE_CODES:
+def _needs_record(tensor: StoredTensor) -> bool:
+    """A plain tensor of a rare type goes without, so that other readers see its true type and shape."""
+    row = element_type(tensor.dtype)
+    is_plain = tensor.placement == place_default(tensor.shape)
+    return not (row.safetensors in _RARE_CODES and is_plain and math.prod(tensor.shape) * row.bits % 8 == 0)
+
+
+def _declared(tensor: StoredTensor, has_record: bool = True) -> dict[str, Any]:
+    if (code := element_type(tensor.dtype).safetensors) and not (has_record and code in _RARE_CODES):
         return {"dtype": code, "shape": tensor.placement.descriptor.storage_sizes}
     return {"dtype": "U8", "shape": (tensor.nbytes,)}
 
@@ -83,12 +103,16 @@ def write_safetensors(file: BinaryIO, contents: Contents, progress: Callable[[in
     tensors = dict(sorted(contents.tensors.items(), key=lambda item: -item[1].dtype.itemsize))
     if "__metadata__" in tensors:
         raise ValueError("safetensors keeps the name '__metadata__' for itself; rename that tensor")
-    records = {name: to_record(tensor.placement, tensor.dtype) for name, tensor in tensors.items()}
+    records = {
+        name: to_record(tensor.placement, tensor.dtype)
+        for name, tensor in tensors.items()
+        if _needs_record(tensor)
+    }
     own = {VERSION_KEY: str(VERSION), TENSORS_KEY: json.dumps(records, separators=(",", ":"))}
     header: dict[str, Any] = {"__metadata__": contents.metadata | own}
     end = 0
     for name, tensor in tensors.items():
-        header[name] = _declared(tensor) | {"data_offsets": (end, end + tensor.nbytes)}
+        header[name] = _declared(tensor, name in records) | {"data_offsets": (end, end + tensor.nbytes)}
         end += tensor.nbytes
     text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
