@@ -3,7 +3,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-newest lint bench docs
+.PHONY: demo test test-slow test-newest test-lowest lint bench docs
 
 demo: .venv/.has-base
 	$(BIN)/jaxnpu demo
@@ -20,6 +20,14 @@ test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install -q --upgrade jax jaxlib -e ".[test-base]"
 	.venv-newest/bin/pytest -q -n 2
+
+# The same, with the lowest version of each dependency that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	grep -oE '[A-Za-z_]+>=[0-9.]+' pyproject.toml | grep -vE '^(hatchling|torch|linter)>' | sed 's/>=/==/' \
+		> .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e ".[test-base]"
+	.venv-lowest/bin/pytest -q -n 2
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .

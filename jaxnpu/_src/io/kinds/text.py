@@ -1,6 +1,7 @@
 """Tables of numbers as text, such as `np.savetxt` writes."""
 
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +58,9 @@ def _table(lines: Lines) -> np.ndarray:
     _refuse_ambiguity(lines, separator, whole)
     for dtype in (np.int64, np.uint64) if whole else (np.complex128 if "j" in text else np.float64,):
         try:
-            return np.loadtxt(list(lines.values()), dtype, delimiter=separator, quotechar='"')
-        except (ValueError, OverflowError) as error:
+            with warnings.catch_warnings(action="error"):  # NumPy 2.0 only warns of an overflow
+                return np.loadtxt(list(lines.values()), dtype, delimiter=separator, quotechar='"')
+        except (ValueError, OverflowError, DeprecationWarning) as error:
             failure = error
     raise ValueError(_first_fault(lines, separator) or failure)
 
