@@ -38,6 +38,9 @@ def rows() -> Iterator[list[str]]:
         yield row(
             f"Philox {name}", ours, gen, f"torch.{peer.__name__}", functools.partial(peer, SHAPE), target
         )
+    square = jax.jit(lambda gen: gen.uniform((4096, 4096)))
+    on_910b = npu.random.Philox(0, device="910B")
+    yield row("910B uniform", square, on_910b, "the 950's", lambda: jax.block_until_ready(square(gen)), 1)
 
 
 if __name__ == "__main__":

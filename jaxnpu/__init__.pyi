@@ -1,4 +1,5 @@
 from . import plot as plot
+from . import quant as quant
 from . import random as random
 from . import rnn as rnn
 from . import testing as testing

@@ -7,6 +7,7 @@ from jaxnpu._src.base.shapes import ShapeLike
 from jaxnpu._src.formats.ids import FormatLike
 from jaxnpu._src.placement.chips import ChipLike
 from jaxnpu._src.placement.copies import MemoryFormat
+from jaxnpu._src.quant.mx import Rounding
 from jaxnpu._src.random.devices import DeviceLike
 from jaxnpu._src.random.window import WindowLike
 from jaxnpu._src.rnn.dynamic_rnn import GateOrder
@@ -27,6 +28,7 @@ __all__ = [
     "PackedLayout",
     "Params",
     "ParamsLike",
+    "Rounding",
     "ShapeLike",
     "WindowLike",
 ]

@@ -33,7 +33,16 @@ def test_the_reference_is_up_to_date():
 
 
 def test_the_package_shows_only_its_public_names():
-    assert set(dir(npu)) == {*npu.__all__, "plot", "random", "rnn", "testing", "typing", "__version__"}
+    assert set(dir(npu)) == {
+        *npu.__all__,
+        "plot",
+        "quant",
+        "random",
+        "rnn",
+        "testing",
+        "typing",
+        "__version__",
+    }
     with pytest.raises(AttributeError):
         npu.missing  # noqa: B018
 

@@ -8,7 +8,9 @@ from jaxnpu._src.base.dtypes import ELEMENT_TYPES, element_type
 from jaxnpu._src.formats.table import FORMATS
 from jaxnpu._src.io.readers import READERS
 from jaxnpu._src.placement.chips import CHIPS
+from jaxnpu._src.quant.mx import MX_ELEMENTS
 from jaxnpu._src.random.devices import DEVICES
+from jaxnpu._src.random.philox.streams import STREAMS
 from tests.support import figures
 
 # bits, C0, the code in safetensors, another spelling
@@ -76,6 +78,7 @@ def test_chips(chip):
     assert (npu.clone(t, chip=chip).is_contiguous(), tiled.is_contiguous(), takes_tiles) == CHIP_HABITS[chip]
 
 
+ASCEND_STREAMS = {"Ascend950": "950", "Ascend910B": "910B", "Ascend910_93": "910B"}
 THREADS = {
     "Ascend950": 159_744,
     "H20": 159_744,
@@ -90,7 +93,7 @@ THREADS = {
 }
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", THREADS)
 def test_devices(device):
     (launch,) = npu.random.slice_plan((2**20,), np.float32).launch(device)
     assert launch[:2] == (THREADS[device] // 256, THREADS[device])
@@ -98,7 +101,16 @@ def test_devices(device):
 
 def test_no_row_has_gone():
     assert [row.name for row in ELEMENT_TYPES] == list(TYPES)
-    assert (list(CHIPS), list(DEVICES)) == (list(CHIP_HABITS), list(THREADS))
+    assert list(CHIPS) == list(CHIP_HABITS)
+    assert {name: row.stream for name, row in DEVICES.items()} == dict.fromkeys(
+        THREADS, "cuda"
+    ) | ASCEND_STREAMS
+    assert set(STREAMS) == {"cuda", *ASCEND_STREAMS.values()}
+    assert list(MX_ELEMENTS) == [
+        "float8_e4m3fn",
+        "float8_e5m2",
+        "float4_e2m1fn",
+    ]  # see quant/test_encodings.py
 
 
 def test_readers():

@@ -94,4 +94,6 @@ def demo_lines() -> Iterator[str]:
     )
     yield f"5. stack: a tiled and a transposed (2, 3) on axis -1 give {got['stacked'].shape}."
     yield ""
-    yield "This is a model of torch_npu and CANN. Nothing here was observed on an NPU."
+    yield "This is a model of torch_npu and CANN. The 910B's float32 uniform and normal draws match printed"
+    yield "device output, for seed 0. Tiling matches the real compiler's bytes. No tiled bytes that a device"
+    yield "wrote have been seen."

@@ -200,7 +200,7 @@ def test_random():
         ("convert golden.npy x.npy --to NZ --only w", "matches no tensor"),
         ("compare nz.bin nz.bin", "--shape"),
         ("compare golden.npy golden.npy --criterion near", "criteria"),
-        ("random uniform 4 --seed 0 --device 910B", "not known"),
+        ("random uniform 4 --seed 0 --device 910A", "not known"),
         ("random uniform 4 --seed 0 --std 2", "--low"),
         ("random uniform 1000000x1000000 --seed 0", "--window"),
     ],

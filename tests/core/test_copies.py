@@ -45,8 +45,8 @@ def test_resize_from_five_axes_keeps_the_flat_order(t, shape):
 
 
 def test_resize_cases():
-    assert npu.resize(npu.zeros((2, 3, 4, 5), format="NZ"), (2, 3, 4, 5)).format == Format.NCHW
-    assert npu.resize(npu.zeros(20, format="5HD"), (4,)).format == Format.ND
+    assert npu.resize(npu.zeros((2, 3, 4, 5), format="NZ"), (2, 3, 4, 5)).format == Format.ND
+    assert npu.resize(npu.zeros(20, format="5HD"), (4,), chip="910A").format == Format.ND
     assert npu.resize(npu.zeros((1,) * 5), (2, 3, 4, 5, 6, 7)).storage_sizes == (2, 3, 4, 5, 6, 7)
     assert npu.resize(npu.zeros(1, "int8"), (2,)).tolist() == [0, 127]
 

@@ -63,7 +63,7 @@ def test_formats_of_results():
     assert npu.stack([nchw]).format == Format.NCDHW
     assert npu.stack([nchw], chip="910A").format == npu.stack([nchw, tiled]).format == Format.ND
     assert npu.concatenate([tiled, nchw]).format == Format.NC1HWC0
-    assert npu.concatenate([nchw[:0], tiled]).format == Format.NC1HWC0
+    assert npu.concatenate([nchw[:0], tiled]).format == Format.NCHW
     assert npu.concatenate([tiled, nchw[:, :3]], 1).format == Format.NCHW
     with pytest.raises(ValueError, match="950"):
         npu.stack([tiled], chip="950")

@@ -207,7 +207,7 @@ def test_a_buffer_of_the_wrong_size():
     with pytest.raises(ValueError, match=r"\(255,\).*512 elements"):
         npu.to_logical(np.zeros(255, np.float16), "NZ", (15, 17))
     with pytest.raises(ValueError, match=r"\(2, 1, 16, 16\)"):
-        npu.to_logical(np.zeros((1, 2, 16, 16), np.float16), "NZ", (15, 17))
+        npu.to_logical(np.zeros((1, 1, 32, 16), np.float16), "NZ", (15, 17))
 
 
 def test_an_aligned_cast_needs_no_scratch_memory():

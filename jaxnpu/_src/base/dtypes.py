@@ -155,6 +155,16 @@ def element_type(dtype: object) -> ElementType:
     return row
 
 
+# The types of the package en_dtypes, which CANN's goldens use, and a type that is tiled like each.
+_TILED_LIKE = {"hifloat8": "uint8", "float8_e8m0": "uint8", "float4_e2m1": "uint4", "float4_e1m2": "uint4"}
+
+
+def tiled_like(dtype: object) -> ElementType:
+    """The row by which elements are moved, which needs only their width."""
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "name", getattr(dtype, "__name__", ""))
+    return element_type(_TILED_LIKE.get(name, dtype))
+
+
 def parse_dtype(dtype: object) -> np.dtype:
     """What `element_type` takes, as a NumPy dtype in the machine's byte order."""
     return element_type(dtype).dtype

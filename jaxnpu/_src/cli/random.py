@@ -14,7 +14,7 @@ from jaxnpu._src.cli.output import printable, save_figure
 from jaxnpu._src.io.save_load import save
 from jaxnpu._src.io.writers import holds_many
 from jaxnpu._src.plot.plan import plan as draw_plan
-from jaxnpu._src.random.devices import ASCEND_950
+from jaxnpu._src.random.devices import ASCEND_950, device_spec, parse_device
 from jaxnpu._src.random.plan import Launch, SlicePlan, slice_plan
 from jaxnpu._src.views.view import View
 
@@ -35,7 +35,7 @@ def random(
     shape: Annotated[str, Argument(help="The shape of the whole tensor.")],
     seed: Annotated[int, Option(help="The seed, up to 64 bits.")],
     device: Annotated[
-        str, Option(metavar="NAME", help="A Philox device, or threefry for JAX's stream.")
+        str, Option(metavar="NAME", help="A device such as 910B or A100, or threefry for JAX's stream.")
     ] = "Ascend950",
     offset: Annotated[int, Option(help="The Philox generator's offset.")] = 0,
     dtype: options.DTypeOption = None,
@@ -64,6 +64,8 @@ def random(
         raise ValueError(f"that is more than {_MOST_ELEMENTS} values; draw a part with --window")
     if out:
         holds_many(out)
+    if plot and device.lower() != "threefry" and not device_spec(parse_device(device)).grid:
+        raise ValueError(f"--plot draws the slice plan, and the {device} has none")
     values, notes = _draw(
         distribution, device, seed, offset, element, {**arguments, "shape": sizes, "window": part}
     )
@@ -104,22 +106,25 @@ def _draw(
     import jax
 
     from jaxnpu._src.random.philox.generator import Philox
-    from jaxnpu._src.random.philox.integers import Integers
+    from jaxnpu._src.random.philox.streams import stream_of
     from jaxnpu._src.random.threefry import distributions as threefry
 
     jax.config.update("jax_enable_x64", dtype.itemsize == 8)
-    plan = slice_plan(arguments["shape"], dtype)
     if device.lower() == "threefry":
+        plan = slice_plan(arguments["shape"], dtype)
         if offset or arguments.keys() & {"mean", "std", "rate"}:
             raise ValueError("threefry, as jax.random, takes no --offset, --mean, --std or --rate")
         key = np.array(divmod(Philox(seed).seed, 2**32), np.uint32)
         return np.asarray(getattr(threefry, distribution)(key, **arguments)), _plan_lines(plan, [])
     values, after = getattr(Philox(seed, offset, device), distribution)(**arguments)
-    if distribution == "bernoulli" and after.device == ASCEND_950:
+    if not device_spec(after.device).grid or (distribution == "bernoulli" and after.device == ASCEND_950):
         lines = ["slice plan: none, since this kernel is never split"]
     else:
-        bounds = (arguments.get("minval"), arguments.get("maxval"))
-        lanes = Integers.between(*bounds, dtype).lanes if distribution == "randint" else 4
+        plan, bounds = (
+            slice_plan(arguments["shape"], dtype),
+            (arguments.get("minval"), arguments.get("maxval")),
+        )
+        lanes = stream_of(after.device).integers(*bounds, dtype).lanes if distribution == "randint" else 4
         lines = _plan_lines(plan, plan.launch(device, lanes=lanes))
     return np.asarray(values), [*lines, f"next offset: {after.offset}"]
 

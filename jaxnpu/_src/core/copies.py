@@ -1,5 +1,7 @@
 """Operations that move a tensor's values to another storage: casts, resizing and copies."""
 
+import functools
+
 import jax
 
 from jaxnpu._src.base.arrays import ArrayLike, plain_array
@@ -10,9 +12,15 @@ from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import FormatLike
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.placement.buffers import placement_of
-from jaxnpu._src.placement.casts import Move, plan_cast
-from jaxnpu._src.placement.chips import DEFAULT_CHIP, ChipLike, parse_chip, takes_legacy_path
-from jaxnpu._src.placement.copies import MemoryFormat, place_clone, place_resized, preserves_strides
+from jaxnpu._src.placement.casts import plan_cast
+from jaxnpu._src.placement.chips import (
+    DEFAULT_CHIP,
+    ChipLike,
+    check_operator_rank,
+    parse_chip,
+    takes_legacy_path,
+)
+from jaxnpu._src.placement.copies import MemoryFormat, place_clone, plan_resize, preserves_strides
 
 
 def format_cast(
@@ -48,29 +56,32 @@ def format_cast(
         return moved(t, move)
 
 
-def resize(t: ArrayLike, shape: ShapeLike) -> NpuTensor:
+def resize(t: ArrayLike, shape: ShapeLike, *, chip: ChipLike = DEFAULT_CHIP) -> NpuTensor:
     """What `resize_` leaves: a row-major view of `shape`, over a storage that grows if it must.
 
-    An internal format first becomes its origin. Elements keep their flat order, new ones are
+    An internal format is first cast to its origin. Elements keep their flat order, new ones are
     uninitialised, and a storage never shrinks.
 
     Args:
       t: a tensor, or an array of any library.
       shape: the new shape.
+      chip: the chip to model, as a name or a `Chip`. It decides that cast.
 
     Returns:
       A view of the old storage or of a larger one.
 
     Raises:
-      ValueError: if an NHWC storage would have to grow to another rank, or at an offset.
+      ValueError: if an NHWC storage would have to grow to another rank, or at an offset; or if the chip has
+        no such cast.
 
     >>> t = npu.resize(npu.zeros((1, 1, 1, 1, 1)), (25,))
     >>> t.shape, t.storage_sizes, t.format.name
     ((25,), (25,), 'NCDHW')
     """
     t = as_tensor(t)
+    moves = plan_resize(placement_of(t), as_shape(shape), t.dtype, parse_chip(chip))
     with jax.named_scope("npu.resize"):
-        return moved(t, Move(place_resized(placement_of(t), as_shape(shape), t.dtype)))
+        return functools.reduce(moved, moves, t)
 
 
 def clone(
@@ -149,5 +160,8 @@ def copy_into(dst: ArrayLike, src: ArrayLike, *, chip: ChipLike = DEFAULT_CHIP) 
     [[0.0, 5.0], [0.0, 5.0]]
     """
     dst = as_tensor(dst, "dst")
-    takes_legacy_path(parse_chip(chip), "copy", *(t.format for t in (dst, src) if isinstance(t, NpuTensor)))
+    tensors = [t for t in (dst, src) if isinstance(t, NpuTensor)]
+    takes_legacy_path(parse_chip(chip), "copy", *(t.format for t in tensors))
+    if not all(t.is_contiguous() for t in tensors):
+        check_operator_rank("copy", dst.shape)
     return with_values(dst, src)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +16,33 @@ from jaxnpu._src.views.view import NewAxis, View
 
 _IndexEntry = int | slice | EllipsisType | ArrayLike | None
 Index = _IndexEntry | tuple[_IndexEntry, ...]
-Update = Literal["set", "add"]
+Update = Literal["set", "add", "subtract", "multiply", "divide", "power", "min", "max", "apply"]
+Mode = str | jax.lax.GatherScatterMode | None
+_ON_BOOLEANS = {"add": "max", "multiply": "min"}
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
+
+
+class Bounds(NamedTuple):
+    """What becomes of an index outside its axis, in JAX's terms.
+
+    By default one that is known is an error, and a traced one reads as uninitialised and writes nothing.
+    """
+
+    mode: Mode = None
+    wrap_negative_indices: bool = True
+    fill_value: Any = None
+
+    @property
+    def is_checked(self) -> bool:
+        return self.mode is None and self.wrap_negative_indices and self.fill_value is None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        mode = jax.lax.GatherScatterMode.from_any(self.mode or "fill")
+        return {"mode": mode, "wrap_negative_indices": self.wrap_negative_indices}
+
+
+CHECKED = Bounds()
 
 
 @dataclass(frozen=True)
@@ -33,29 +58,37 @@ class Selection:
     """Array indices in two rounds. As in PyTorch, scalars go first and do not move the other axes."""
 
     rounds: tuple[tuple[Any, ...], ...]
+    bounds: Bounds
 
     def gather(self, values: jax.Array) -> jax.Array:
+        fill = (
+            uninitialised(values.dtype).item() if self.bounds.fill_value is None else self.bounds.fill_value
+        )
         for index in self.rounds:
-            values = values.at[index].get(mode="fill", fill_value=uninitialised(values.dtype).item())
+            values = values.at[index].get(fill_value=fill, **self.bounds.keywords)
         return values
 
-    def update(self, values: jax.Array, update: Update, new: ArrayLike) -> jax.Array:
+    def update(self, values: jax.Array, update: Update, new: Any) -> jax.Array:
         index, *rest = self.rounds
         if rest:
-            new, update = Selection(tuple(rest)).update(values[index], update, new), "set"
-        shape = jax.eval_shape(lambda: values[index]).shape
-        method = "max" if update == "add" and values.dtype == np.bool_ else update
-        return getattr(values.at[index], method)(as_values(new, "value", shape, values.dtype), mode="drop")
+            part = values.at[index].get(mode="clip", wrap_negative_indices=self.bounds.wrap_negative_indices)
+            new, update = Selection(tuple(rest), self.bounds).update(part, update, new), "set"
+        if update != "apply":
+            new = as_values(new, "value", jax.eval_shape(lambda: values[index]).shape, values.dtype)
+        method = _ON_BOOLEANS.get(update, update) if values.dtype == np.bool_ else update
+        return getattr(values.at[index], method)(new, **self.bounds.keywords).astype(values.dtype)
 
 
-def resolve(view: View, index: Index) -> tuple[View, Selection | None]:
+def resolve(view: View, index: Index, bounds: Bounds = CHECKED) -> tuple[View, Selection | None]:
     """The view that an index makes, and what its arrays pick from that view."""
     entries = index if type(index) is tuple else (index,)
-    if _BASIC.issuperset(map(type, entries)):
+    if bounds.is_checked and _BASIC.issuperset(map(type, entries)):
         return view.indexed(entries)[0], None
     parsed = [part for entry in entries for part in _parse(entry)]
+    if not bounds.is_checked:  # a view cannot hold an integer that is out of range
+        parsed = [_Positions(np.array(part)) if type(part) is int else part for part in parsed]
     view, arrays = view.indexed(tuple(parsed))
-    return view, _selection(view.shape, arrays) if arrays else None
+    return view, _selection(view.shape, arrays, bounds) if arrays else None
 
 
 def _parse(entry: Any) -> list[Any]:
@@ -77,7 +110,7 @@ def _parse(entry: Any) -> list[Any]:
     return [_Positions(array)]
 
 
-def _selection(shape: Shape, arrays: dict[int, _Positions]) -> Selection:
+def _selection(shape: Shape, arrays: dict[int, _Positions], bounds: Bounds) -> Selection:
     dtype = index_dtype(math.prod(shape), "indexing with arrays")
     entries: list[Any] = [slice(None)] * len(shape)
     for axis, positions in arrays.items():
@@ -85,11 +118,14 @@ def _selection(shape: Shape, arrays: dict[int, _Positions]) -> Selection:
         if positions.mask_length not in (None, size):
             raise IndexError(f"a mask of length {positions.mask_length} does not fit an axis of size {size}")
         if isinstance(array, np.ndarray):
-            if array.size and not -size <= int(array.min()) <= int(array.max()) < size:
+            if bounds.is_checked and array.size and not -size <= int(array.min()) <= int(array.max()) < size:
                 raise IndexError(
                     f"indices from {array.min()} to {array.max()} are out of range for an axis of size {size}"
                 )
-            array = array.astype(dtype)
+            array = np.clip(
+                array.astype(np.float64 if array.dtype == np.uint64 else np.int64), -size - 1, size
+            )
+            array = np.asarray(array, dtype)
         else:
             array = saturated_int32(array) if dtype == np.int32 else array.astype(dtype)
         entries[axis] = array
@@ -103,4 +139,6 @@ def _selection(shape: Shape, arrays: dict[int, _Positions]) -> Selection:
         entry if is_scalar else slice(None) for entry, is_scalar in zip(entries, scalar, strict=True)
     )
     second = tuple(entry for entry, is_scalar in zip(entries, scalar, strict=True) if not is_scalar)
-    return Selection(tuple(index for index in (first, second) if any(type(e) is not slice for e in index)))
+    return Selection(
+        tuple(index for index in (first, second) if any(type(e) is not slice for e in index)), bounds
+    )

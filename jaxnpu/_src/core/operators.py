@@ -11,6 +11,7 @@ from jaxnpu._src.base.arrays import is_torch
 from jaxnpu._src.base.dtypes import DTypeLike
 from jaxnpu._src.core.attributes import Attributes
 from jaxnpu._src.core.inputs import as_array, as_dtype, is_python_value, promoted
+from jaxnpu._src.placement.chips import check_operator_rank
 
 if TYPE_CHECKING:
     from jaxnpu._src.core.tensor import NpuTensor
@@ -20,6 +21,7 @@ Axes = int | tuple[int, ...] | None
 
 def _unary(operation: Callable[[Any], Any]) -> Callable[["Operators"], "NpuTensor"]:
     def method(self: "Operators") -> Any:
+        check_operator_rank(operation.__name__, self.shape)
         with jax.named_scope(f"npu.{operation.__name__}"):
             return self._of(operation(self.to_array()))
 
@@ -38,7 +40,8 @@ def _binary(
         if not (isinstance(other, int | float | complex) or getattr(other, "weak_type", False)):
             other = as_array(other, "operand")
             promoted(self.dtype, other.dtype)
-        with jax.named_scope(f"npu.{operation.__name__.rstrip('_')}"):
+        check_operator_rank(name := operation.__name__.rstrip("_"), self.shape, getattr(other, "shape", ()))
+        with jax.named_scope(f"npu.{name}"):
             return self._of(
                 operation(other, self.to_array()) if reflected else operation(self.to_array(), other)
             )

@@ -1,25 +1,28 @@
 """The `NpuTensor` pytree."""
 
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.base.arrays import ArrayLike, plain_array, to_torch
+from jaxnpu._src.base.arrays import AnyArray, ArrayLike, plain_array, to_torch
 from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
 from jaxnpu._src.core import display, storage
+from jaxnpu._src.core.at import Indexer
 from jaxnpu._src.core.bitcast import reread
-from jaxnpu._src.core.indexing import Index, Update, resolve
+from jaxnpu._src.core.indexing import CHECKED, Bounds, Index, Update, resolve
 from jaxnpu._src.core.inputs import as_array, as_dtype, as_values
 from jaxnpu._src.core.operators import Operators
 from jaxnpu._src.core.static import Static
 from jaxnpu._src.core.view_methods import ViewMethods
+from jaxnpu._src.formats.ids import NZ_FAMILY
 from jaxnpu._src.placement.buffers import placement_of
-from jaxnpu._src.placement.copies import place_bitcast, place_transferred
+from jaxnpu._src.placement.copies import place_bitcast, place_packed, place_transferred
 from jaxnpu._src.placement.descriptor import Placement
+from jaxnpu._src.quant.int4 import in_tiles_of
 from jaxnpu._src.views.strides import preserved_strides
 
 if TYPE_CHECKING:
@@ -44,9 +47,7 @@ class NpuTensor(ViewMethods, Operators):
     __slots__ = ()
 
     def __getitem__(self, index: Index) -> "NpuTensor":
-        view, selection = resolve(self._placement.view, index)
-        part = self._viewed(view)
-        return part if selection is None else self._of(selection.gather(part.to_array()))
+        return self._read(index)
 
     def __setitem__(self, index: Index, value: ArrayLike) -> None:
         raise TypeError("a tensor is immutable: use t = t.at[index].set(value)")
@@ -66,13 +67,16 @@ class NpuTensor(ViewMethods, Operators):
         return display.as_html(self)
 
     @property
-    def at(self) -> "_Indexer":
-        """Writes: `t.at[index].set(v)` and `.add(v)` give this view of a storage that holds the write.
+    def at(self) -> Indexer:
+        """JAX's indexed updates, such as `t.at[index].set(v)`: this view of a storage that holds the write.
+
+        It has all of JAX's methods and keywords. Values are converted to the tensor's type. An index that
+        is known and out of range is an error, unless `mode` or `wrap_negative_indices=False` is given.
 
         >>> npu.zeros((2, 2), format="NZ").at[0].set(1).at[:, 1].add(2).tolist()
         [[1.0, 3.0], [0.0, 2.0]]
         """
-        return _Indexer(self)
+        return Indexer(self)
 
     def astype(self, dtype: DTypeLike) -> "NpuTensor":
         """Converts the values. As with torch_npu's `to`, a copy keeps dense strides and drops the tiling.
@@ -138,40 +142,38 @@ class NpuTensor(ViewMethods, Operators):
             else values.new_empty_strided(self.shape, strides).copy_(values)
         )
 
-    def _written(self, index: Index, update: Update, value: ArrayLike) -> "NpuTensor":
+    def _read(self, index: Index, bounds: Bounds = CHECKED) -> "NpuTensor":
+        view, selection = resolve(self._placement.view, index, bounds)
+        part = self._viewed(view)
+        return part if selection is None else self._of(selection.gather(part.to_array()))
+
+    def _written(self, index: Index, update: Update, value: Any, bounds: Bounds = CHECKED) -> "NpuTensor":
         data = as_array(self._data, "t")
-        view, selection = resolve(self._placement.view, index)
+        view, selection = resolve(self._placement.view, index, bounds)
         part = Placement(self._placement.descriptor, view)
         if selection is not None:
             values = selection.update(storage.read(data, part), update, value)
-        else:
+        elif update == "set":
             values = as_values(value, "value", view.shape, self.dtype)
-            if update == "add":
-                values = storage.read(data, part) + values
+        elif update == "apply":
+            values = as_values(
+                value(storage.read(data, part)), "the function's result", view.shape, self.dtype
+            )
+        else:
+            operands = storage.read(data, part), as_values(value, "value", view.shape, self.dtype)
+            values = _COMBINE[update](*jnp.broadcast_arrays(*operands)).astype(self.dtype)
         return self._new(storage.write(data, part, values), self._placement, self._static)
 
 
-@dataclass(frozen=True)
-class _Indexer:
-    tensor: NpuTensor
-
-    def __getitem__(self, index: Index) -> "_IndexedPart":
-        return _IndexedPart(self.tensor, index)
-
-
-@dataclass(frozen=True)
-class _IndexedPart:
-    tensor: NpuTensor
-    index: Index
-
-    def get(self) -> NpuTensor:
-        return self.tensor[self.index]
-
-    def set(self, value: ArrayLike) -> NpuTensor:
-        return self.tensor._written(self.index, "set", value)
-
-    def add(self, value: ArrayLike) -> NpuTensor:
-        return self.tensor._written(self.index, "add", value)
+_COMBINE: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
+    "add": jnp.add,
+    "subtract": jnp.subtract,
+    "multiply": jnp.multiply,
+    "divide": jnp.divide,
+    "power": jnp.power,
+    "min": jnp.minimum,
+    "max": jnp.maximum,
+}
 
 
 def _flatten_with_keys(t: NpuTensor) -> tuple[list[tuple[object, jax.Array]], Static]:
@@ -187,3 +189,15 @@ jax.tree_util.register_pytree_with_keys(
 # The rooms below cannot import this class, so they learn here how to read it.
 placement_of.register(NpuTensor, operator.attrgetter("_placement"))
 plain_array.register(NpuTensor, NpuTensor._values)
+
+
+@in_tiles_of.register
+def _packed_weight(weight: NpuTensor, words: AnyArray, axis: int) -> AnyArray:
+    if weight.format not in NZ_FAMILY or weight.ndim < 2:
+        return words
+    if axis != weight.ndim - 1:
+        raise ValueError(
+            f"a weight in {weight.format.name} is packed on its last axis, not on axis {axis}; "
+            "pack weight.to_array(), and tile the words"
+        )
+    return NpuTensor._holding(words, place_packed(weight._placement, words.shape, words.dtype))

@@ -12,7 +12,7 @@ from jaxnpu._src.base.arrays import (
     is_tensor,
     plain_array,
 )
-from jaxnpu._src.base.dtypes import DTypeLike, element_type, parse_dtype
+from jaxnpu._src.base.dtypes import DTypeLike, tiled_like
 from jaxnpu._src.base.shapes import ShapeLike, as_shape
 from jaxnpu._src.formats.executor import run
 from jaxnpu._src.formats.ids import FormatLike
@@ -53,7 +53,7 @@ def storage_sizes(
     >>> npu.storage_sizes((15, 17), "NZ", "float16")
     (2, 1, 16, 16)
     """
-    return Layout.parse(format, c0, groups, axes).recipe(as_shape(shape), element_type(dtype)).sizes
+    return Layout.parse(format, c0, groups, axes).recipe(as_shape(shape), tiled_like(dtype)).sizes
 
 
 @overload
@@ -99,7 +99,7 @@ def to_physical(
     ((2, 1, 16, 16), 32.0)
     """
     x = plain_array(x)
-    return run(Layout.parse(format, c0, groups, axes).recipe(tuple(x.shape), parse_dtype(x.dtype)), x)
+    return run(Layout.parse(format, c0, groups, axes).recipe(tuple(x.shape), tiled_like(x.dtype)), x)
 
 
 @overload
@@ -147,7 +147,8 @@ def to_logical(
     where both 8 and 16 fit and give different results.
 
     Args:
-      buffer: the elements in device order, shaped as the storage or flat.
+      buffer: the elements in device order: shaped as the storage, flat, or for FRACTAL_NZ with the two row
+        axes merged.
       format: the format that they are in.
       shape: the logical shape.
       c0: the innermost block, where a flat buffer leaves it open.
@@ -168,6 +169,6 @@ def to_logical(
     if is_tensor(buffer):
         raise TypeError("buffer must be a plain array, got a tensor; pass its .data, or call .to_array()")
     buffer, shape = plain_array(buffer), as_shape(shape)
-    dtype, sizes = parse_dtype(buffer.dtype), tuple(buffer.shape)
+    dtype, sizes = tiled_like(buffer.dtype).dtype, tuple(buffer.shape)
     recipe = Layout.parse(format, c0, groups, axes).of_buffer(sizes, shape, dtype).recipe(shape, dtype)
     return run(Recipe(sizes).then("reshape", recipe.sizes).followed_by(recipe.inverse()), buffer)

@@ -43,6 +43,9 @@ class Format(enum.IntEnum):
     FRACTAL_NZ_C0_4 = 53
     FRACTAL_NZ_C0_8 = 54
 
+    def __str__(self) -> str:
+        return self.name
+
 
 FormatLike = Format | int | str
 

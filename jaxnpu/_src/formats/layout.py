@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxnpu._src.base.dtypes import ElementType, bit_width, element_type
 from jaxnpu._src.base.shapes import Shape, as_int
-from jaxnpu._src.formats.ids import Format, FormatLike, parse_spelling
+from jaxnpu._src.formats.ids import NZ_FAMILY, Format, FormatLike, parse_spelling
 from jaxnpu._src.formats.recipe import Recipe
 from jaxnpu._src.formats.table import FORMATS, FRACTAL_Z_OF_A_MATRIX, ORIGIN_OF, FormatSpec, spec_of
 
@@ -97,7 +97,7 @@ class Layout(NamedTuple):
         fitting = [
             layout
             for layout, recipe in options.items()
-            if buffer == ((math.prod(recipe.sizes),) if flat else recipe.sizes)
+            if (buffer == (math.prod(recipe.sizes),) if flat else self.is_stated_as(recipe.sizes, buffer))
         ]
         if not fitting:
             wanted = " or ".join(f"{r.sizes}, {math.prod(r.sizes)} elements" for r in options.values())
@@ -111,6 +111,20 @@ class Layout(NamedTuple):
                 "with both C0 = 16 (torch_npu) and C0 = 8 (CANN's kernels), and they differ; pass c0"
             )
         return fitting[0]
+
+    def is_stated_as(self, sizes: Shape, stated: Shape) -> bool:
+        """Whether `stated` spells a storage of `sizes`.
+
+        ATB and serving code merge the two row axes of FRACTAL_NZ, and give it exactly one batch axis.
+        """
+        if self.format not in NZ_FAMILY or sizes == stated:
+            return sizes == stated
+        *batch, across, down, rows, c0 = sizes
+        return any(
+            stated == (*front, *tail)
+            for front in (batch, [math.prod(batch)])
+            for tail in ((across, down, rows, c0), (across, down * rows, c0))
+        )
 
     @property
     def _leaves_c0_open(self) -> bool:

@@ -7,6 +7,7 @@ pad or the crop into the transposition, which then works an element at a time.
 import functools
 import itertools
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from jaxnpu._src.formats.table import TILE_ROWS
 
 _LARGE = 1 << 20  # elements in one matrix
 _BANDS = 5
+_T = TypeVar("_T")
 
 
 def _pad(x: jax.Array, shape: Shape) -> jax.Array:
@@ -96,18 +98,18 @@ def _pad_then_tile(recipe: Recipe, x: jax.Array) -> jax.Array:
         rest = _pad(rest, (*x.shape[:-1], padded[-1] - whole.shape[-1]))
         return _pad(jnp.concatenate([whole, rest], axis=-1), padded)
 
-    return _tile(_unfused(widen, x), c0)
+    return _tile(unfused(widen, x), c0)
 
 
 def _untile_then_crop(recipe: Recipe, x: jax.Array) -> jax.Array:
-    padded = _unfused(functools.partial(apply_steps, Recipe(recipe.shape, recipe.steps[:-1])), x)
+    padded = unfused(functools.partial(apply_steps, Recipe(recipe.shape, recipe.steps[:-1])), x)
     return _moved(functools.partial(_crop, shape=recipe.sizes), padded)
 
 
-def _unfused(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+def unfused(function: Callable[[_T], jax.Array], x: _T) -> jax.Array:
     """`function(x)` as a pass of its own. XLA fuses across a barrier, but not across a conditional."""
     always = jax.lax.optimization_barrier(np.True_)
-    return jax.lax.cond(always, function, lambda x: function(jnp.zeros_like(x)), x)
+    return jax.lax.cond(always, function, lambda x: function(jax.tree.map(jnp.zeros_like, x)), x)
 
 
 def _moved(movement: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:

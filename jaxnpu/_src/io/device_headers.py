@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxnpu._src.base.shapes import Shape
-from jaxnpu._src.formats.ids import NZ_FAMILY, Format
+from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout, same_places
 from jaxnpu._src.formats.table import FORMATS
 from jaxnpu._src.io.contents import Contents, DeviceHeader, NotToldError, StoredTensor, UnreadableError
@@ -103,7 +103,7 @@ def _rearranged(tensor: StoredTensor, layout: Layout, shape: Shape, axes: str | 
                 recipe = named.recipe(shape, tensor.dtype)
             except ValueError:
                 continue
-            if _same_storage(recipe.sizes, tensor.shape, layout.format):
+            if layout.is_stated_as(recipe.sizes, tensor.shape):
                 fitting[named] = recipe
         if fitting:
             first, recipe = next(iter(fitting.items()))
@@ -120,14 +120,3 @@ def _rearranged(tensor: StoredTensor, layout: Layout, shape: Shape, axes: str | 
 def _namings(order: str, rank: int) -> list[str]:
     """An array of a lower rank has some of the axes, in the same order."""
     return ["ND"] if order == "ND" else ["".join(letters) for letters in itertools.combinations(order, rank)]
-
-
-def _same_storage(sizes: Shape, stated: Shape, format: Format) -> bool:
-    """ATB states FRACTAL_NZ as (batch, column blocks, padded rows, C0), and CANN may add or merge batches."""
-    if format not in NZ_FAMILY:
-        return sizes == stated
-    *batch, across, down, rows, c0 = sizes
-    return any(
-        stated[-len(tail) :] == tail and math.prod(stated[: -len(tail)]) == math.prod(batch)
-        for tail in ((across, down, rows, c0), (across, down * rows, c0))
-    )

@@ -3,10 +3,9 @@
 The rules are those of torch_npu/csrc/framework/InferFormat.cpp.
 """
 
-import warnings
-
 import numpy as np
 
+from jaxnpu._src.base.caller import warn
 from jaxnpu._src.base.dtypes import ElementType
 from jaxnpu._src.base.shapes import Shape, inverse_order
 from jaxnpu._src.formats.ids import NZ_FAMILY, Format, FormatLike
@@ -73,7 +72,7 @@ def requested_descriptor(sizes: Shape, layout: Layout, dtype: np.dtype) -> Descr
     if reason := _refusal(sizes, granted):
         raise ValueError(reason)
     if layout.format == Format.FRACTAL_NZ and granted != layout.format:
-        warnings.warn(f"FRACTAL_NZ needs two axes, so shape {sizes} is stored as ND", stacklevel=4)
+        warn(f"FRACTAL_NZ needs two axes, so shape {sizes} is stored as ND")
     return exact_descriptor(sizes, layout._replace(format=granted), dtype)
 
 

@@ -7,8 +7,12 @@ The *legacy* implementation compiles a small graph for each call, and takes inte
 import re
 from dataclasses import KW_ONLY, dataclass
 
+from jaxnpu._src.base.caller import warn
+from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.table import PLAIN_FORMATS
+
+_MOST_OPERATOR_AXES = 8
 
 
 @dataclass(frozen=True)
@@ -16,31 +20,53 @@ class ChipSpec:
     """One row of the table.
 
     Attributes:
+      names: a pattern for the other names of the family's chips and products, as `_bare` leaves them.
       jit_compile: operators take their legacy implementation even on plain formats.
       aclnn_cast: format casts go through aclnn where it can do them.
       legacy: the legacy implementations exist, and with them operators on internal formats.
     """
 
+    names: str
+    _: KW_ONLY
     jit_compile: bool
     aclnn_cast: bool
     legacy: bool
 
 
-# torch_npu/csrc/core/npu/sys_ctrl/npu_sys_ctrl.cpp and aten/common/FormatCastKernelNpu.cpp
+# torch_npu/csrc/core/npu/NpuVariables.cpp and sys_ctrl/npu_sys_ctrl.cpp; aten/common/FormatCastKernelNpu.cpp
 CHIPS = {
-    "910A": ChipSpec(jit_compile=True, aclnn_cast=False, legacy=True),
-    "310P": ChipSpec(jit_compile=True, aclnn_cast=False, legacy=True),
-    "310B": ChipSpec(jit_compile=False, aclnn_cast=False, legacy=True),
-    "910B": ChipSpec(jit_compile=False, aclnn_cast=True, legacy=True),
-    "910_93": ChipSpec(jit_compile=False, aclnn_cast=True, legacy=True),
-    "950": ChipSpec(jit_compile=False, aclnn_cast=True, legacy=False),
+    "910A": ChipSpec("910(PREMIUMA|PRO[AB])", jit_compile=True, aclnn_cast=False, legacy=True),
+    "310P": ChipSpec(
+        "310P[1-57]|ATLAS300(I(PRO|DUO)|V(PRO)?)", jit_compile=True, aclnn_cast=False, legacy=True
+    ),
+    "310B": ChipSpec(
+        "310B[1-4]|ATLAS(200I(DK)?|500|200I/500)A2", jit_compile=False, aclnn_cast=False, legacy=True
+    ),
+    "910B": ChipSpec(
+        "910B([1-4]|2C|41)|(ATLAS(800[IT]|900|300[IT])?)?A2", jit_compile=False, aclnn_cast=True, legacy=True
+    ),
+    "910_93": ChipSpec(
+        "91093(9[12]|8[12]|72|6[23])|910C|(ATLAS(800[IT]|900)?)?A3",
+        jit_compile=False,
+        aclnn_cast=True,
+        legacy=True,
+    ),
+    "950": ChipSpec(
+        "950([A-Z][0-9A-Z]*|9[0-9A-Z]{3})|(ATLAS)?A5", jit_compile=False, aclnn_cast=True, legacy=False
+    ),
 }
 
 
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.upper()).removeprefix("HUAWEI").removeprefix("ASCEND")
+
+
 def chip_name(name: str) -> str | None:
-    """The table's name for a chip, or None."""
-    short = re.sub(r"^ASCEND[ _-]?", "", name.strip().upper())
-    return short if short in CHIPS else None
+    """The table's name for a chip's family, or None."""
+    for family, spec in CHIPS.items():
+        if _bare(name) == _bare(family) or re.fullmatch(spec.names, _bare(name)):
+            return family
+    return None
 
 
 @dataclass(frozen=True)
@@ -48,7 +74,8 @@ class Chip:
     """A chip, and torch_npu's `allow_internal_format` setting. The 950 forces that off.
 
     Args:
-      name: 910A, 310P, 310B, 910B, 910_93 or 950, with or without `Ascend`.
+      name: a family (910A, 310P, 310B, 910B, 910_93 or 950), a chip's own name such as `Ascend910B3`, or a
+        product's such as `Atlas A2`. It becomes the family's.
       allow_internal_format: whether legacy casts and operators may give tiled results.
 
     Raises:
@@ -66,7 +93,10 @@ class Chip:
         if not isinstance(self.name, str):
             raise TypeError(f"chip must be a name such as '910B' or an npu.Chip, got {self.name!r}")
         if (name := chip_name(self.name)) is None:
-            raise ValueError(f"unknown chip {self.name!r}; the chips are {', '.join(CHIPS)}")
+            raise ValueError(
+                f"unknown chip {self.name!r}; the chips are {', '.join(CHIPS)}, also under the names that "
+                "torch.npu.get_device_name gives, such as Ascend910B3"
+            )
         if not isinstance(self.allow_internal_format, bool):
             raise TypeError(
                 f"allow_internal_format must be True or False, got {self.allow_internal_format!r}"
@@ -96,3 +126,12 @@ def takes_legacy_path(chip: Chip, operation: str, *formats: Format) -> bool:
             "use format_cast to reach a plain format first"
         )
     return chip_spec(chip).jit_compile or bool(internal)
+
+
+def check_operator_rank(operation: str, *shapes: Shape) -> None:
+    """Warns of what CANN's operators refuse. A view alone runs no operator, and may have more axes."""
+    if (rank := max(map(len, shapes))) > _MOST_OPERATOR_AXES:
+        warn(
+            f"an NPU would refuse this {operation}: its operators take at most {_MOST_OPERATOR_AXES} axes, "
+            f"and this has {rank}; merge some axes first"
+        )

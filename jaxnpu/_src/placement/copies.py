@@ -14,10 +14,10 @@ from jaxnpu._src.placement.allocation import (
     place_default,
     place_inheriting,
     place_strided,
-    requested_descriptor,
 )
-from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip, takes_legacy_path
-from jaxnpu._src.placement.descriptor import Descriptor, Placement
+from jaxnpu._src.placement.casts import Move, plan_cast
+from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip, check_operator_rank, takes_legacy_path
+from jaxnpu._src.placement.descriptor import Descriptor, Placement, exact_descriptor
 from jaxnpu._src.views.strides import dense_strides, preserved_strides
 from jaxnpu._src.views.view import View
 
@@ -35,11 +35,17 @@ def preserves_strides(memory_format: MemoryFormat) -> bool:
     return name == "preserve"
 
 
-def place_resized(source: Placement, shape: Shape, dtype: np.dtype) -> Placement:
+def plan_resize(source: Placement, shape: Shape, dtype: np.dtype, chip: Chip) -> tuple[Move, ...]:
+    """An internal format is cast to its origin first (torch_npu's ResizeNpu.cpp)."""
+    if not source.descriptor.is_internal:
+        return (Move(_resized(source, shape)),)
+    cast = plan_cast(source, Layout(ORIGIN_OF[source.descriptor.format]), dtype, chip)
+    return cast, Move(_resized(cast.placement, shape))
+
+
+def _resized(source: Placement, shape: Shape) -> Placement:
     """A row-major view of `shape`, over a storage that grows if it must (torch_npu's ResizeNpu.h)."""
     old, view = source
-    if old.is_internal:
-        old = requested_descriptor(old.base_sizes, Layout(ORIGIN_OF[old.format]), dtype)
     if shape == view.shape:
         return Placement(old, view)
     view = View(shape, row_major(shape), view.offset)
@@ -79,6 +85,8 @@ def place_transferred(view: View) -> Placement:
 def place_clone(source: Placement, dtype: np.dtype, preserve: bool, chip: Chip) -> Placement:
     """`clone` in torch_npu/csrc/aten/ops/op_api/CloneKernelOpApi.cpp and framework/contiguous/."""
     old, view = source
+    if not view.is_contiguous():
+        check_operator_rank("copy", view.shape)
     if not takes_legacy_path(chip, "clone", old.format):
         return place_transferred(view) if preserve else place_default(view.shape)
     if _is_box(source) or _is_reshape(source):
@@ -145,3 +153,15 @@ def place_bitcast(source: Placement, old_dtype: np.dtype, dtype: np.dtype) -> Pl
     else:
         base = (recount(old.elements, "the size of the storage (clone the view to leave it)"),)
     return Placement(Descriptor(old.format, old.origin_format, base, base), view)
+
+
+def place_packed(source: Placement, shape: Shape, dtype: np.dtype) -> Placement:
+    """Words of `dtype` and `shape` that hold a FRACTAL_NZ weight's four-bit values.
+
+    A tile's row has 32 bytes, except that the 950 packs each row of its variants where it lies
+    (op-plugin's ConvertWeightToINT4PackKernelNpuOpApi.cpp).
+    """
+    old, layout = source.descriptor, Layout(Format.FRACTAL_NZ, 32 // dtype.itemsize)
+    if old.format in (Format.FRACTAL_NZ_C0_16, Format.FRACTAL_NZ_C0_32) and dtype.itemsize == 4:
+        layout = Layout(NZ_VARIANTS[old.storage_sizes[-1] // 8])
+    return Placement.whole(exact_descriptor(shape, layout, dtype))

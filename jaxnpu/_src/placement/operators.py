@@ -3,6 +3,7 @@
 Elementwise operators and reductions need no rule here: they use `place_default`.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,8 +16,8 @@ from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import TILE_ROWS
 from jaxnpu._src.placement.allocation import place_default, place_inheriting
 from jaxnpu._src.placement.casts import Move, plan_cast
-from jaxnpu._src.placement.chips import Chip, takes_legacy_path
-from jaxnpu._src.placement.copies import place_resized
+from jaxnpu._src.placement.chips import Chip, check_operator_rank, takes_legacy_path
+from jaxnpu._src.placement.copies import plan_resize
 from jaxnpu._src.placement.descriptor import Placement
 
 
@@ -27,16 +28,20 @@ class Result(NamedTuple):
     moves: tuple[Move, ...] = ()
 
 
-def _is_legacy(operation: str, inputs: Sequence[Placement], out: Placement | None, chip: Chip) -> bool:
+def _is_legacy(
+    operation: str, inputs: Sequence[Placement], shape: Shape, out: Placement | None, chip: Chip
+) -> bool:
+    check_operator_rank(operation, shape, *(view.shape for _, view in inputs))
     formats = [each.descriptor.format for each in (*inputs, out) if each is not None]
     return takes_legacy_path(chip, operation, *formats)
 
 
 def _into(out: Placement, shape: Shape, dtype: np.dtype, chip: Chip, legacy: bool) -> Result:
     """`out` is resized, and for a legacy operator cast to ND (torch_npu's OpPreparation.cpp)."""
-    moves = []
+    moves: list[Move] = []
     if out.view.shape != shape:
-        moves.append(Move(out := place_resized(out, shape, dtype)))
+        moves += plan_resize(out, shape, dtype, chip)
+        out = moves[-1].placement
     if legacy:
         moves.append(plan_cast(out, Layout(Format.ND), dtype, chip))
     return Result(moves[-1].placement if moves else out, tuple(moves))
@@ -46,7 +51,7 @@ def plan_stack(
     inputs: Sequence[Placement], shape: Shape, dtype: np.dtype, out: Placement | None, chip: Chip
 ) -> Result:
     """The legacy operator asks for ND, which stays ND at rank 5 (op-plugin's StackKernelNpu.cpp)."""
-    legacy = _is_legacy("stack", inputs, out, chip)
+    legacy = _is_legacy("stack", inputs, shape, out, chip)
     if out is not None:
         return _into(out, shape, dtype, chip, legacy)
     return Result(place_inheriting(shape, Format.ND, dtype, chip) if legacy else place_default(shape))
@@ -56,14 +61,15 @@ def plan_concatenate(
     inputs: Sequence[Placement], shape: Shape, dtype: np.dtype, out: Placement | None, chip: Chip
 ) -> Result:
     """The legacy operator keeps a format, unless some channels end inside a block (CatKernelNpu.cpp)."""
-    legacy = _is_legacy("concatenate", inputs, out, chip)
+    legacy = _is_legacy("concatenate", inputs, shape, out, chip)
     if out is not None:
         return _into(out, shape, dtype, chip, legacy)
     if not legacy:
         return Result(place_default(shape))
-    filled = [source for source in inputs if source.view.size] or inputs
-    ragged = any(len(view.shape) == 4 and view.shape[1] % TILE_ROWS for _, view in filled)
-    return Result(place_inheriting(shape, Format.ND if ragged else filled[0].descriptor.format, dtype, chip))
+    first = next((source for source in inputs if source.view.shape != (0,)), inputs[0])
+    images = itertools.takewhile(lambda sizes: len(sizes) == 4, (view.shape for _, view in inputs))
+    ragged = any(sizes[1] % TILE_ROWS for sizes in images)
+    return Result(place_inheriting(shape, Format.ND if ragged else first.descriptor.format, dtype, chip))
 
 
 def plan_masked_select(
@@ -71,10 +77,12 @@ def plan_masked_select(
 ) -> Result:
     """The storage has room for every element, and the result views the `count` selected ones at its front.
 
-    `inputs` are the tensor and the mask.
+    `inputs` are the tensor and the mask. The legacy operator allocates in the tensor's format, but the resize
+    that ends it (torch_npu's OpParamMaker.cpp) casts that to a plain one.
     """
-    legacy = _is_legacy("masked_select", inputs, out, chip)
+    legacy = _is_legacy("masked_select", inputs, (count,), out, chip)
     room = (max(count, math.prod(np.broadcast_shapes(*(view.shape for _, view in inputs)))),)
-    roomy, moves = Result(place_default(room)) if out is None else _into(out, room, dtype, chip, legacy)
-    front = place_resized(roomy, (count,), dtype)
-    return Result(front, (*moves, Move(front)))
+    new = place_inheriting(room, inputs[0].descriptor.format if legacy else Format.ND, dtype, chip)
+    roomy, moves = Result(new) if out is None else _into(out, room, dtype, chip, legacy)
+    front = plan_resize(roomy, (count,), dtype, chip)
+    return Result(front[-1].placement, (*moves, *front))

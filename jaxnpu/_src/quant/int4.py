@@ -1,100 +1,138 @@
 """Four-bit values packed into words: value i lies in bits 4i to 4i + 3."""
 
+import functools
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from jaxnpu._src.base.arrays import (
-    AnyArray,
-    ArrayLike,
-    TensorBase,
-    TorchLike,
-    is_torch,
-    is_traced,
-    plain_array,
-    to_numpy,
-    to_torch,
-)
+from jaxnpu._src.base.arrays import AnyArray, ArrayLike, TensorBase, TorchLike, is_torch, is_traced
 from jaxnpu._src.base.dtypes import DTypeLike, bit_width, element_type, is_integer, parse_dtype
+from jaxnpu._src.base.shapes import as_axis
+from jaxnpu._src.quant.libraries import as_fp4, from_codes, taken
 
 if TYPE_CHECKING:
     import jax
     import torch
 
+    from jaxnpu._src.core.tensor import NpuTensor
+
 
 @overload
-def pack_int4(x: "jax.Array") -> "jax.Array": ...  # type: ignore[overload-overlap]
+def pack_int4(  # type: ignore[overload-overlap]
+    x: "jax.Array", *, axis: int = -1, dtype: DTypeLike = "int32"
+) -> "jax.Array": ...
 @overload
-def pack_int4(x: TensorBase) -> "jax.Array | np.ndarray": ...
+def pack_int4(
+    x: TensorBase, *, axis: int = -1, dtype: DTypeLike = "int32"
+) -> "NpuTensor | jax.Array | np.ndarray": ...
 @overload
-def pack_int4(x: TorchLike) -> "torch.Tensor": ...
+def pack_int4(x: TorchLike, *, axis: int = -1, dtype: DTypeLike = "int32") -> "torch.Tensor": ...
 @overload
-def pack_int4(x: ArrayLike) -> np.ndarray: ...
-def pack_int4(x: Any) -> AnyArray:
-    """Packs eight values of the last axis into each int32, the first in the lowest bits.
+def pack_int4(x: ArrayLike, *, axis: int = -1, dtype: DTypeLike = "int32") -> np.ndarray: ...
+def pack_int4(x: Any, *, axis: int = -1, dtype: DTypeLike = "int32") -> AnyArray:
+    """Packs neighbours on an axis into words, the first in the lowest bits.
 
     `x` has a four-bit type (int4, uint4, float4_e2m1fn), or an integer type with values from -8 to 7
     (0 to 15 if unsigned). Under jit, where values cannot be checked, their low four bits are taken.
 
     Args:
-      x: the values, in an array of any library.
+      x: the values, in an array of any library. PyTorch holds float4 values as float32.
+      axis: the axis to pack.
+      dtype: int32 for eight values a word; or int8 or uint8 for two, with a zero after an odd length.
 
     Returns:
-      The words, in an array of the same library.
+      The words, in an array of the same library. A tensor in FRACTAL_NZ gives one too, as on the device.
 
     Raises:
-      ValueError: if the last axis is no multiple of 8, or a value does not fit four bits.
-      TypeError: if `x` has another type.
+      ValueError: if the axis does not fill int32 words or is not a tiled tensor's last, or a value does not
+        fit four bits.
+      TypeError: if `x` or `dtype` is another type.
 
     >>> hex(npu.pack_int4(np.array([1, -2, 0, 0, 0, 0, 0, 0]))[0])
     '0xe1'
+    >>> npu.pack_int4(npu.zeros((17, 128), "int32", format="NZ")).storage_sizes
+    (2, 2, 16, 8)
     """
-    x = plain_array(x)
-    if is_torch(x):
-        return to_torch(pack_int4(to_numpy(x))).to(x.device)
-    if x.ndim == 0 or x.shape[-1] % 8:
-        raise ValueError(f"the last axis of x must be a multiple of 8, got shape {x.shape}; pad it first")
-    words = _join(_codes(x), np.dtype(np.uint32))
-    return words.view(np.int32)
+    (xp, give), (values,) = taken(x)
+    if (dtype := parse_dtype(dtype)).name not in ("int32", "int8", "uint8"):
+        raise TypeError(f"dtype must be int32, int8 or uint8, got {dtype}")
+    if values.ndim == 0:
+        raise ValueError("x must have an axis to pack, of a multiple of 8 for int32 words, got a scalar")
+    axis, count = as_axis(axis, values.ndim), 2 * dtype.itemsize
+    if count == 8 and values.shape[axis] % 8:
+        raise ValueError(f"axis {axis} of x must be a multiple of 8, got shape {values.shape}; pad it first")
+    codes = _codes(as_fp4(values, "x") if is_torch(x) and values.dtype == np.float32 else values)
+    codes, word = xp.moveaxis(codes, axis, -1), np.dtype(f"u{dtype.itemsize}")
+    if codes.shape[-1] % count:
+        codes = xp.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, 1)])
+    grouped = codes.reshape(*codes.shape[:-1], codes.shape[-1] // count, count).astype(word)
+    words = (grouped << _shifts(word, grouped.ndim)).sum(axis=-1, dtype=word)
+    return in_tiles_of(x, give(xp.moveaxis(words, -1, axis).view(dtype)), axis)
+
+
+@functools.singledispatch
+def in_tiles_of(weight: object, words: AnyArray, axis: int) -> AnyArray:
+    """The words of a packed weight. `core` adds the case of a tensor, whose tiling they keep."""
+    return words
 
 
 @overload
-def unpack_int4(words: "jax.Array", *, dtype: DTypeLike = "int8") -> "jax.Array": ...  # type: ignore[overload-overlap]
+def unpack_int4(  # type: ignore[overload-overlap]
+    words: "jax.Array", *, axis: int = -1, dtype: DTypeLike = "int8"
+) -> "jax.Array": ...
 @overload
-def unpack_int4(words: TensorBase, *, dtype: DTypeLike = "int8") -> "jax.Array | np.ndarray": ...
+def unpack_int4(
+    words: TensorBase, *, axis: int = -1, dtype: DTypeLike = "int8"
+) -> "jax.Array | np.ndarray": ...
 @overload
-def unpack_int4(words: TorchLike, *, dtype: DTypeLike = "int8") -> "torch.Tensor": ...
+def unpack_int4(words: TorchLike, *, axis: int = -1, dtype: DTypeLike = "int8") -> "torch.Tensor": ...
 @overload
-def unpack_int4(words: ArrayLike, *, dtype: DTypeLike = "int8") -> np.ndarray: ...
-def unpack_int4(words: Any, *, dtype: DTypeLike = "int8") -> AnyArray:
-    """The eight values of each int32 word, along the last axis.
+def unpack_int4(words: ArrayLike, *, axis: int = -1, dtype: DTypeLike = "int8") -> np.ndarray: ...
+def unpack_int4(words: Any, *, axis: int = -1, dtype: DTypeLike = "int8") -> AnyArray:
+    """The four-bit values of each word, along an axis, padding included.
 
     An unsigned `dtype` reads them as 0 to 15, a signed one as -8 to 7, and float4_e2m1fn as its codes.
 
     Args:
-      words: int32 words, in an array of any library.
-      dtype: the type of the result.
+      words: 32-bit or one-byte integers in an array of any library; float32 that only carries such bits; or
+        PyTorch's float4_e2m1fn_x2.
+      axis: the axis that was packed.
+      dtype: the type of the result. PyTorch gets float4 values as float32.
 
     Returns:
       The values, in an array of the same library.
 
     Raises:
-      TypeError: if the words are not int32, or `dtype` is neither an integer type nor float4_e2m1fn.
-      ValueError: if `words` is a scalar.
+      TypeError: if the words have another type, or `dtype` is neither an integer type nor float4_e2m1fn.
+      ValueError: if `words` has no such axis.
 
     >>> npu.unpack_int4(np.array([0xE1], np.int32))
     array([ 1, -2,  0,  0,  0,  0,  0,  0], dtype=int8)
     """
-    words, dtype = plain_array(words), parse_dtype(dtype)
-    if not (is_integer(dtype) or bit_width(dtype) == 4):
+    (xp, give), (array,) = taken(words)
+    if not (is_integer(dtype := parse_dtype(dtype)) or bit_width(dtype) == 4):
         raise TypeError(f"dtype must be an integer type or float4_e2m1fn, got {dtype}")
-    if is_torch(words):
-        return to_torch(unpack_int4(to_numpy(words), dtype=dtype)).to(words.device)
-    if parse_dtype(words.dtype) not in (np.int32, np.uint32):
-        raise TypeError(f"words must be int32, got {words.dtype}")
+    if array.dtype.name not in ("int32", "uint32", "float32", "int8", "uint8"):
+        raise TypeError(f"words must be int32, float32, int8 or uint8, got {array.dtype}")
+    return give(
+        split_words(xp, array if array.dtype.isnative else array.astype(array.dtype.name), axis, dtype)
+    )
+
+
+def split_words(xp: Any, words: AnyArray, axis: int, dtype: np.dtype) -> AnyArray:
     if words.ndim == 0:
         raise ValueError("words must have at least one axis, got a scalar")
-    return _split(words.astype(np.uint32), dtype)
+    axis, word = as_axis(axis, words.ndim), np.dtype(f"u{words.dtype.itemsize}")
+    last = xp.moveaxis(words.view(word), axis, -1)
+    codes = ((last[..., None] >> _shifts(word, last.ndim + 1)) & 15).astype(np.int8)
+    codes = xp.moveaxis(codes.reshape(*last.shape[:-1], last.shape[-1] * 2 * word.itemsize), -1, axis)
+    if not is_integer(dtype):
+        return from_codes(codes, dtype)
+    return (codes if element_type(dtype).kind == "uint" else (codes ^ 8) - 8).astype(dtype)
+
+
+def _shifts(word: np.dtype, rank: int) -> np.ndarray:
+    return np.array(range(0, 8 * word.itemsize, 4), word, ndmin=rank)
 
 
 def _codes(x: AnyArray) -> AnyArray:
@@ -109,18 +147,3 @@ def _codes(x: AnyArray) -> AnyArray:
         if values.min() < low or values.max() > high:
             raise ValueError(f"x must lie from {low} to {high}, got {values.min()} to {values.max()}")
     return x.astype(np.uint8) & 15
-
-
-def _join(codes: AnyArray, word: np.dtype) -> AnyArray:
-    count = 2 * word.itemsize
-    grouped = codes.reshape(*codes.shape[:-1], codes.shape[-1] // count, count).astype(word)
-    return (grouped << np.arange(0, 4 * count, 4, dtype=word)).sum(axis=-1, dtype=word)
-
-
-def _split(words: AnyArray, dtype: np.dtype) -> AnyArray:
-    count = 2 * words.dtype.itemsize
-    codes = ((words[..., None] >> np.arange(0, 4 * count, 4, dtype=words.dtype)) & 15).astype(np.int8)
-    codes = codes.reshape(*words.shape[:-1], words.shape[-1] * count)
-    if not is_integer(dtype):
-        return codes.astype(parse_dtype("uint4")).view(dtype)
-    return (codes if element_type(dtype).kind == "uint" else (codes ^ 8) - 8).astype(dtype)

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from jaxnpu._src.base.shapes import as_int, ceil_div
-from jaxnpu._src.placement.chips import Chip
+from jaxnpu._src.placement.chips import Chip, chip_name
 
 BLOCK_THREADS = 256
 
@@ -37,25 +38,39 @@ DeviceLike = str | Gpu | Chip
 Device = str | Gpu  # a key of the table below, or a card that is not in it
 ASCEND_950 = "Ascend950"
 
+
+class DeviceSpec(NamedTuple):
+    """One row of the table.
+
+    Attributes:
+      stream: its row in `philox/streams.py`.
+      grid: the card whose threads draw a tensor, if threads do.
+      names: a pattern for what `torch.cuda.get_device_name` calls it, as `_bare` leaves that.
+    """
+
+    stream: Literal["cuda", "950", "910B"]
+    grid: Gpu | None = None
+    names: str = ""
+
+
 DEVICES = {
-    ASCEND_950: Gpu(78, 2048),  # constants in its kernels, chosen to match the H20; not its core count
-    "H20": Gpu(78, 2048),
-    "V100": Gpu(80, 2048),
-    "A100": Gpu(108, 2048),
-    "H100-SXM": Gpu(132, 2048),
-    "H100-PCIe": Gpu(114, 2048),
-    "T4": Gpu(40, 1024),
-    "RTX-3090": Gpu(82, 1536),
-    "RTX-4090": Gpu(128, 1536),
-    "RTX-4090D": Gpu(114, 1536),
+    ASCEND_950: DeviceSpec("950", Gpu(78, 2048)),  # constants in its kernels, chosen to match the H20
+    "Ascend910B": DeviceSpec("910B"),
+    "Ascend910_93": DeviceSpec("910B"),
+    "H20": DeviceSpec("cuda", Gpu(78, 2048), "H203E"),
+    "V100": DeviceSpec("cuda", Gpu(80, 2048), r"V100S?(SXM[23]|PCIE|DGXS|FHHL)?(\d\dGB)?"),
+    "A100": DeviceSpec("cuda", Gpu(108, 2048), r"A100(SXM4?|PCIE)?(\d\dGB)?(PCIE)?"),
+    "H100-SXM": DeviceSpec("cuda", Gpu(132, 2048), "H10080GBHBM3|H100SXM5(80GB)?"),
+    "H100-PCIe": DeviceSpec("cuda", Gpu(114, 2048)),
+    "T4": DeviceSpec("cuda", Gpu(40, 1024)),
+    "RTX-3090": DeviceSpec("cuda", Gpu(82, 1536)),
+    "RTX-4090": DeviceSpec("cuda", Gpu(128, 1536)),
+    "RTX-4090D": DeviceSpec("cuda", Gpu(114, 1536)),
 }
 
 
-def _key(name: str) -> str:
-    return re.sub(r"^(NVIDIA)?(GEFORCE|TESLA)?(RTX|ASCEND)?", "", re.sub(r"[\s_-]", "", name.upper()))
-
-
-_BY_KEY = {_key(name): name for name in DEVICES}
+def _bare(name: str) -> str:
+    return re.sub(r"^(NVIDIA)?(GEFORCE|TESLA)?(RTX)?", "", re.sub(r"[\s_-]", "", name.upper()))
 
 
 def parse_device(device: DeviceLike) -> Device:
@@ -64,23 +79,32 @@ def parse_device(device: DeviceLike) -> Device:
     name = device.name if isinstance(device, Chip) else device
     if not isinstance(name, str):
         raise TypeError(f"device must be a name or a Gpu(sm_count, threads_per_sm), got {device!r}")
-    if _key(name) in _BY_KEY:
-        return _BY_KEY[_key(name)]
-    if _key(name) == "H100":
-        raise ValueError("device 'H100' stands for two cards with different streams: H100-SXM and H100-PCIe")
-    if _key(name).startswith(("910", "310")):
+    if name in DEVICES:
+        return name
+    if chip := chip_name(name):
+        if f"Ascend{chip}" in DEVICES:
+            return f"Ascend{chip}"
         raise ValueError(
-            f"the random stream of the {name} is not known: no output of a chip before the 950 was found to "
-            "check a model against. Ascend950 is the one Ascend device here"
+            f"the random stream of the {chip} is not known; those of the 910B, 910_93 and 950 are"
         )
+    for known, spec in DEVICES.items():
+        if _bare(name) == _bare(known) or (spec.names and re.fullmatch(spec.names, _bare(name))):
+            return known
+    if _bare(name) == "H100":
+        raise ValueError("device 'H100' stands for two cards with different streams: H100-SXM and H100-PCIe")
     raise ValueError(
         f"unknown device {name!r}; the devices are {', '.join(DEVICES)}, or Gpu(sm_count, threads_per_sm)"
     )
 
 
+def device_spec(device: Device) -> DeviceSpec:
+    return DeviceSpec("cuda", device) if isinstance(device, Gpu) else DEVICES[device]
+
+
 def thread_count(device: Device, numel: int) -> int:
     """The threads that draw `numel` elements: one each, until the card is full."""
-    gpu = device if isinstance(device, Gpu) else DEVICES[device]
+    if (gpu := device_spec(device).grid) is None:
+        raise ValueError(f"the {device} draws a tensor whole, with no slice plan and no grid of threads")
     cap = gpu.sm_count * (gpu.threads_per_sm // BLOCK_THREADS)
     return BLOCK_THREADS * max(1, min(ceil_div(numel, BLOCK_THREADS), cap))
 

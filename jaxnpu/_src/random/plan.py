@@ -132,7 +132,7 @@ def slice_plan(
       The plan.
 
     Raises:
-      ValueError: if `max_bytes` is out of range, or over 2^20 blocks would be needed.
+      ValueError: if `max_bytes` is out of range, or there are over 2^44 elements or 2^20 blocks.
 
     >>> shape = (81989, 7, 76, 1, 1, 2, 1, 7)
     >>> [npu.random.slice_plan(shape, "float32", coalesce=c)[1].offset for c in (True, False)]

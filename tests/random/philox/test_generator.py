@@ -202,7 +202,7 @@ def test_a_draw_needs_no_scratch_memory():
         (lambda gen: jax.vmap(Philox)(jnp.arange(4)).uniform((4,)), "batch of generators"),
         (lambda gen: Philox(2**64), "64 bits"),
         (lambda gen: Philox(0, device="H100"), "H100-SXM and H100-PCIe"),
-        (lambda gen: Philox(0, device="Ascend910B"), "not known"),
+        (lambda gen: Philox(0, device="Ascend910A"), "not known"),
         (lambda gen: Philox(0, device="TPU"), "unknown device.*A100"),
         (lambda gen: gen.uniform((2,), minval=2), "exceed"),
         (lambda gen: gen.uniform((2,), "float16", -6e4, 6e4), "fit float16"),

@@ -65,3 +65,12 @@ def sine(angle: jax.Array, quarter_turns: jax.Array) -> jax.Array:
     lead = jnp.where(cosine, np.float32(1), x)
     value = lead + lead * series
     return jnp.where((quadrant & 2) == 2, -value, value)
+
+
+def settled(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    """`rounded` for an array, which no later sum can absorb into a multiply-add. Unlike a barrier, it fuses.
+
+    The select flushes the least subnormal, as XLA has done already. No compiler can prove that it is idle.
+    """
+    bits = x.astype(dtype).view(f"uint{8 * dtype.itemsize}")
+    return jnp.where(x.view(np.uint32) == 1, jnp.zeros_like(bits), bits).view(dtype).astype(np.float32)

@@ -1,47 +1,30 @@
-"""The generator of an Ascend 950 or an NVIDIA card: which kernel a call runs, and how far it advances.
+"""`Philox`: a device's generator. It checks a call, and leaves the rest to its row in `streams.py`."""
 
-The advances are those of op_plugin/utils/RandomUtil.h and ATen/native/cuda/DistributionTemplates.h.
-"""
-
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
 
 from jaxnpu._src.base.arrays import ArrayLike
 from jaxnpu._src.base.dtypes import DTypeLike, is_integer, parse_dtype
-from jaxnpu._src.base.shapes import ShapeLike, as_int, as_shape, ceil_div, row_major
-from jaxnpu._src.core.inputs import as_array, as_dtype, index_dtype, is_concrete
+from jaxnpu._src.base.shapes import ShapeLike, as_int
+from jaxnpu._src.core.inputs import as_array, as_dtype, is_concrete
 from jaxnpu._src.core.interface import from_values
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import FormatLike
-from jaxnpu._src.random.devices import ASCEND_950, Device, DeviceLike, cost, parse_device, thread_count
-from jaxnpu._src.random.draws import (
-    Sharding,
-    as_parameter,
-    as_result,
-    check_ordered,
-    check_probability,
-    check_rule,
-    on_mesh,
-    shard_by_shard,
-)
-from jaxnpu._src.random.philox import permutation, transforms
-from jaxnpu._src.random.philox.integers import Integers
-from jaxnpu._src.random.philox.stream import BernoulliMapping, DropoutMapping, GridMapping, State
-from jaxnpu._src.random.philox.target import Target
+from jaxnpu._src.random.devices import ASCEND_950, Device, DeviceLike, parse_device
+from jaxnpu._src.random.draws import Sharding, as_parameter, check_ordered, check_probability, check_rule
+from jaxnpu._src.random.philox import permutation
+from jaxnpu._src.random.philox.mappings import State, Transform
+from jaxnpu._src.random.philox.streams import Stream, stream_of
+from jaxnpu._src.random.philox.target import Request
 from jaxnpu._src.random.plan import SlicePlan
 from jaxnpu._src.random.uint64 import U64
-from jaxnpu._src.random.window import WindowLike, parse_window
-from jaxnpu._src.views.view import View
+from jaxnpu._src.random.window import WindowLike
 
 Draw = tuple[NpuTensor, "Philox"]
-_FIXED_ADVANCE = 12  # the advance of a kernel that has a mapping of its own, whatever the size of the draw
 
 
 @jax.tree_util.register_pytree_node_class
@@ -50,8 +33,9 @@ class Philox:
 
     Args:
       seed: as in `torch.manual_seed`, up to 64 bits.
-      offset: the 32-bit words that each thread has used: a multiple of 4, up to 64 bits.
-      device: "Ascend950", the name of an NVIDIA card such as "A100" or "H100-SXM", or a `Gpu`.
+      offset: the generator's place in its stream: a multiple of 4, up to 64 bits.
+      device: an Ascend 950, 910B or 910_93 by any of its names; an NVIDIA card such as "A100" or
+        "H100-SXM", also as `torch.cuda.get_device_name` calls it; or a `Gpu`.
 
     Raises:
       ValueError: if the device's stream is not known, or the seed or offset is out of range.
@@ -115,7 +99,7 @@ class Philox:
         plan: SlicePlan | None = None,
         out_sharding: Sharding = None,
     ) -> Draw:
-        """Uniform values in [minval, maxval), as `uniform_`, with the multiply and add fused.
+        """Uniform values in [minval, maxval), as `uniform_`. The 910B can round one up to `maxval`.
 
         Args:
           shape: the shape of the whole tensor.
@@ -126,7 +110,7 @@ class Philox:
           strides: those of the tensor to fill. CUDA fills in memory order, and the NPU row-major.
           window: the part to draw: a slice for each leading axis, or one block of the plan. The generator
             advances as for the whole.
-          plan: a `slice_plan` to use instead of the device's. It changes the values.
+          plan: a `slice_plan` to use instead of the device's. It changes the values. The 910B has none.
           out_sharding: how to shard the logical axes. Each device draws only its own part.
 
         Returns:
@@ -146,9 +130,9 @@ class Philox:
         limit = float(jnp.finfo(dtype).max)
         rule = f"minval, maxval and their distance must fit {dtype}"
         check_rule(lambda a, b: np.abs([a, b, b - a]) <= limit, rule, minval, maxval)
-        target = Target.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
-        transform = transforms.Uniform(dtype, from_zero=_is_number(minval, 0))
-        return self._draw(target, transform, _scalar(minval, "minval"), _scalar(maxval, "maxval"))
+        request = Request(self._device, shape, dtype, format, strides, window, plan, out_sharding)
+        transform = self._stream.uniform(dtype, _is_number(minval, 0))
+        return self._draw(request, transform, _scalar(minval, "minval"), _scalar(maxval, "maxval"))
 
     def normal(
         self,
@@ -188,9 +172,9 @@ class Philox:
         """
         dtype = _float_dtype(dtype)
         check_rule(lambda std: std >= 0, "std must not be negative", std)
-        target = Target.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
-        transform = transforms.Normal(dtype, self._device == ASCEND_950, centred=_is_number(mean, 0))
-        return self._draw(target, transform, _scalar(mean, "mean"), _scalar(std, "std"))
+        request = Request(self._device, shape, dtype, format, strides, window, plan, out_sharding)
+        transform = self._stream.normal(dtype, _is_number(mean, 0))
+        return self._draw(request, transform, _scalar(mean, "mean"), _scalar(std, "std"))
 
     def exponential(
         self,
@@ -228,9 +212,9 @@ class Philox:
         """
         dtype = _float_dtype(dtype)
         check_rule(lambda rate: rate > 0, "rate must be positive", rate)
-        target = Target.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
-        values, after = self._draw(target, transforms.Exponential(dtype), _scalar(rate, "rate"))
-        return values, self if self._device == ASCEND_950 and _is_number(rate, math.inf) else after
+        request = Request(self._device, shape, dtype, format, strides, window, plan, out_sharding)
+        values, after = self._draw(request, self._stream.exponential(dtype), _scalar(rate, "rate"))
+        return values, self if self._stream.skips_infinite_rate and _is_number(rate, math.inf) else after
 
     def randint(
         self,
@@ -245,7 +229,7 @@ class Philox:
         plan: SlicePlan | None = None,
         out_sharding: Sharding = None,
     ) -> Draw:
-        """Integers in [minval, maxval), as `random_`; with both bounds None, as `random_()`.
+        """Integers in [minval, maxval), as `random_`. A bound that is None is left out of that call.
 
         The bounds pick the kernel, so they cannot be traced.
 
@@ -271,11 +255,11 @@ class Philox:
         [1, 7, 1, 2, 3]
         """
         dtype = as_dtype(dtype)
-        transform = Integers.between(minval, maxval, dtype)
-        target = Target.parse(self._device, shape, dtype, format, strides, window, plan, out_sharding)
-        # torch_npu takes the range as a signed number when it reserves counters.
-        overflows = self._device == ASCEND_950 and minval is not None and transform.count >= 2**63
-        values = self._values(target, transform, lanes=transform.lanes)
+        transform = self._stream.integers(minval, maxval, dtype)
+        request = Request(self._device, shape, dtype, format, strides, window, plan, out_sharding)
+        target, stream = self._stream.target(request), self._stream
+        overflows = stream.signed_range and (minval, maxval) != (None, None) and transform.count >= 2**63
+        values = target.draw(self._one_state, transform, lanes=transform.lanes)
         return values, self._advanced(target.advance(4 if overflows else transform.lanes))
 
     def bernoulli(
@@ -285,6 +269,7 @@ class Philox:
         *,
         format: FormatLike | None = None,
         window: WindowLike = None,
+        out_sharding: Sharding = None,
     ) -> Draw:
         """Booleans that are true with probability `p`, a number or an array, as `bernoulli_`.
 
@@ -293,27 +278,23 @@ class Philox:
           shape: the shape of the whole tensor. By default that of `p`.
           format: the format of the result.
           window: the part to draw, as in `uniform`.
+          out_sharding: how to shard the result, as in `uniform`.
 
         Returns:
           (values, next generator).
 
         Raises:
-          ValueError: if the window does not fit the shape, or `p` is outside [0, 1].
+          ValueError: if the window does not fit the shape; `p` is outside [0, 1], or an array on the 910B.
 
         >>> npu.random.Philox(0).bernoulli(0.3, (7,))[0].tolist()
         [False, False, False, False, False, False, True]
         """
         check_probability(p)
-        self._check_plain_on_cuda(p, "p")
-        p = as_parameter(p, "p", np.float32)
-        shape = p.shape if shape is None else as_shape(shape)
-        if p.ndim == 0 and self._device != ASCEND_950:
-            target = Target.parse(self._device, shape, np.dtype(np.bool_), format, window=window)
-            return self._draw(target, transforms.Below(inclusive=False), p)
-        part = parse_window(window, shape, row_major(shape), None)
-        mapping = BernoulliMapping(part.start, part.steps)
-        values = _sample(transforms.Below(inclusive=True), None, self._one_state, mapping, part.cut(p, "p"))
-        return as_result(values, format), self._advanced(_FIXED_ADVANCE)
+        self._check_strides(p, "p")
+        shape = as_parameter(p, "p", np.float32).shape if shape is None else shape
+        request = Request(self._device, shape, np.dtype(np.bool_), format, None, window, None, out_sharding)
+        values, advance = self._stream.bernoulli(self._one_state, request, p)
+        return values, self._advanced(advance)
 
     def dropout(self, x: ArrayLike, p: float) -> tuple[tuple[NpuTensor, NpuTensor], "Philox"]:
         """Drops each element with probability `p`, which cannot be traced, and scales the rest.
@@ -338,19 +319,16 @@ class Philox:
         if not is_concrete(p) or np.ndim(p):
             raise TypeError(f"p must be one number that is known outside jit, got {p!r}")
         check_probability(p)
-        self._check_plain_on_cuda(x, "x")
+        self._check_strides(x, "x")
         x = as_array(x)
-        dtype, keep = _float_dtype(x.dtype), np.float32(1 - float(p))
+        dtype = _float_dtype(x.dtype)
         if p in (0, 1):
-            y, mask = x if keep else jnp.zeros_like(x), jnp.full(x.shape, bool(keep))
+            y, mask = jnp.zeros_like(x) if p else x, jnp.full(x.shape, not p)
             return (from_values(y), from_values(mask)), self
-        index_dtype(x.size, "dropout")
-        width = math.gcd(x.size, 16 // dtype.itemsize)
-        mapping = DropoutMapping(View.whole(x.shape), thread_count(self._device, x.size), width)
-        mask = _sample(transforms.Below(inclusive=False), None, self._one_state, mapping, keep)
+        mask, factor, advance = self._stream.dropout(self._one_state, self._device, x, float(p))
         with jax.named_scope("npu.random.dropout"):
-            y = (x.astype(np.float32) * jnp.where(mask, 1 / keep, np.float32(0))).astype(dtype)
-        return (from_values(y), from_values(mask)), self._advanced(cost(self._device, x.size, 4))
+            y = (x.astype(np.float32) * jnp.where(mask, factor, np.float32(0))).astype(dtype)
+        return (from_values(y), from_values(mask)), self._advanced(advance)
 
     def permutation(self, n: int, dtype: DTypeLike = jnp.int32) -> Draw:
         """The integers below `n` in random order, as `torch.randperm`.
@@ -363,7 +341,7 @@ class Philox:
           (values, next generator).
 
         Raises:
-          ValueError: if `n` or `dtype` is not so.
+          ValueError: if `n` or `dtype` is not so, or the device is a 910B, whose order is not known.
 
         >>> npu.random.Philox(1).permutation(5)[0].tolist()
         [2, 4, 0, 1, 3]
@@ -373,22 +351,18 @@ class Philox:
             raise ValueError(
                 f"n must be below 2**31 and dtype an integer type that holds it, got {n} and {dtype}"
             )
-        target = Target.parse(self._device, (n,), permutation.key_draw(n).dtype)
-        if self._device == ASCEND_950:
-            tie_offset, advance = 4 * (n // (2 * thread_count(self._device, n)) + 1), _FIXED_ADVANCE
-        else:
-            tie_offset, advance = target.advance(2), target.advance(2) + 4 * ceil_div(n, 4)
+        tie_offset, advance = self._stream.permutation(self._device, n)
+        target = self._stream.target(Request(self._device, (n,), permutation.key_draw(n).dtype))
         order = permutation.permute(self._one_state, target.mapping(2), tie_offset) if n else jnp.zeros(0)
         return from_values(order.astype(dtype)), self._advanced(advance)
 
-    def _values(
-        self, target: Target, transform: Callable[..., jax.Array], *parameters: jax.Array, lanes: int = 4
-    ) -> NpuTensor:
-        state = on_mesh(self._one_state, target.sharding)
-        return target.result(_sample(transform, target.sharding, state, target.mapping(lanes), *parameters))
+    def _draw(self, request: Request, transform: Transform, *parameters: jax.Array) -> Draw:
+        target = self._stream.target(request)
+        return target.draw(self._one_state, transform, *parameters), self._advanced(target.advance(4))
 
-    def _draw(self, target: Target, transform: Callable[..., jax.Array], *parameters: jax.Array) -> Draw:
-        return self._values(target, transform, *parameters), self._advanced(target.advance(4))
+    @property
+    def _stream(self) -> Stream:
+        return stream_of(self._device)
 
     @property
     def _one_state(self) -> State:
@@ -399,8 +373,9 @@ class Philox:
     def _advanced(self, words: int) -> "Philox":
         return self.tree_unflatten(self._device, (self._state.seed, _plus(self._state.offset, U64.of(words))))
 
-    def _check_plain_on_cuda(self, x: ArrayLike, name: str) -> None:
-        if self._device != ASCEND_950 and isinstance(x, NpuTensor) and (x.offset or not x.is_contiguous()):
+    def _check_strides(self, x: ArrayLike, name: str) -> None:
+        is_view = isinstance(x, NpuTensor) and (x.offset or not x.is_contiguous())
+        if is_view and not self._stream.ignores_strides:
             raise ValueError(
                 f"on CUDA this draw depends on the strides and alignment of {name}; only a contiguous one "
                 f"at offset 0 is modelled: pass npu.tensor({name})"
@@ -408,23 +383,6 @@ class Philox:
 
 
 _plus = jax.jit(U64.plus)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@jax.named_scope("npu.random.philox")
-def _sample(
-    transform: Callable[..., jax.Array],
-    sharding: NamedSharding | None,
-    state: State,
-    mapping: GridMapping | BernoulliMapping | DropoutMapping,
-    *parameters: jax.Array,
-) -> jax.Array:
-    def draw(
-        state: State, mapping: GridMapping | BernoulliMapping | DropoutMapping, *parameters: jax.Array
-    ) -> jax.Array:
-        return transform(mapping.words(state), *parameters)
-
-    return shard_by_shard(draw, sharding, state, mapping, *parameters)
 
 
 def _seed_words(seed: Any) -> U64:

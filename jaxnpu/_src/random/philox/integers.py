@@ -9,7 +9,7 @@ import numpy as np
 from jaxnpu._src.base.dtypes import is_float, is_integer
 from jaxnpu._src.base.shapes import as_int
 from jaxnpu._src.core.inputs import narrowed
-from jaxnpu._src.random.philox.stream import CipherBlocks, divide
+from jaxnpu._src.random.philox.mappings import CipherBlocks, divide
 from jaxnpu._src.random.uint64 import U64
 
 
@@ -24,20 +24,18 @@ class Integers:
 
     @staticmethod
     def between(minval: int | None, maxval: int | None, dtype: np.dtype) -> "Integers":
-        least, most = _limits(dtype)
+        """As PyTorch's own `random_`, whose open range includes the largest value."""
         if minval is None and maxval is None:
-            count = 2 ** (jnp.finfo(dtype).nmant + 1) + 1 if is_float(dtype) else most + 1
-            return Integers(dtype, 0, count, 2 if dtype.itemsize == 8 else 4)
-        low, high = as_int(minval, "minval"), as_int(maxval, "maxval")
-        if low >= high:
-            raise ValueError(f"minval must be below maxval, got {low} and {high}")
-        if low < least or high - 1 > most:
-            raise ValueError(
-                f"[{low}, {high}) does not fit {dtype}, for which the draw takes {least} to {most}"
-            )
-        if is_float(dtype):
-            low, high = _moved_inward(low, high, dtype)
+            return Integers(dtype, 0, largest(dtype) + 1, 2 if dtype.itemsize == 8 else 4)
+        if maxval is None and minval == -(2**63) == _limits(dtype)[0]:
+            return Integers(dtype, 0, 2**64, 2)
+        low, high = checked_bounds(minval, largest(dtype) + 1 if maxval is None else maxval, dtype)
         return Integers(dtype, low, high - low, 2 if high - low >= 2**28 else 4)
+
+    @staticmethod
+    def between_on_950(minval: int | None, maxval: int | None, dtype: np.dtype) -> "Integers":
+        is_open = maxval is None and minval is not None
+        return Integers.between(minval, open_bound_on_npu(dtype) if is_open else maxval, dtype)
 
     def wide(self, words: CipherBlocks) -> U64:
         if self.lanes == 2:
@@ -53,6 +51,27 @@ class Integers:
         else:
             signed = wide.lo.view(np.int32)
         return (signed.astype(np.float32) if is_float(self.dtype) else signed).astype(self.dtype)
+
+
+def largest(dtype: np.dtype) -> int:
+    """The largest integer of an open range: a floating type's is where its integers stop being exact."""
+    most = _limits(dtype)[1]
+    return 2 ** (jnp.finfo(dtype).nmant + 1) if is_float(dtype) else most
+
+
+def open_bound_on_npu(dtype: np.dtype) -> int:
+    """What torch_npu takes for a missing upper bound. It leaves out an integer type's largest value."""
+    return largest(dtype) + is_float(dtype)
+
+
+def checked_bounds(minval: int | None, maxval: int, dtype: np.dtype) -> tuple[int, int]:
+    least, most = _limits(dtype)
+    low, high = 0 if minval is None else as_int(minval, "minval"), as_int(maxval, "maxval")
+    if low >= high:
+        raise ValueError(f"minval must be below maxval, got {low} and {high}")
+    if low < least or high - 1 > most:
+        raise ValueError(f"[{low}, {high}) does not fit {dtype}, for which the draw takes {least} to {most}")
+    return _moved_inward(low, high, dtype) if is_float(dtype) else (low, high)
 
 
 def _limits(dtype: np.dtype) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxnpu._src.random.philox.integers import Integers
-from jaxnpu._src.random.philox.stream import GridMapping, State, cipher
+from jaxnpu._src.random.philox.mappings import Mapping, State, cipher
 from jaxnpu._src.random.uint64 import U64
 
 
@@ -25,7 +25,7 @@ def key_draw(n: int) -> Integers:
 
 @functools.partial(jax.jit, static_argnums=2)
 @jax.named_scope("npu.random.permutation")
-def permute(state: State, mapping: GridMapping, tie_offset: int) -> jax.Array:
+def permute(state: State, mapping: Mapping, tie_offset: int) -> jax.Array:
     """Ties are broken by the words that lie `tie_offset` past the generator's offset."""
     (n,) = mapping.steps.shape
     bits, draw = key_bits(n), key_draw(n)

@@ -1,90 +1,122 @@
-"""The tensor that a Philox draw fills: its plan on a device, its window, and the place of the result."""
+"""The tensor that a Philox draw fills: how a device numbers its elements, and the place of the result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding
 
-from jaxnpu._src.base.shapes import ShapeLike, as_shape
+from jaxnpu._src.base.shapes import ShapeLike, as_shape, row_major
 from jaxnpu._src.core.interface import from_values
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import FormatLike
 from jaxnpu._src.placement.allocation import place_strided
 from jaxnpu._src.random.coverage import Coverage, cover
-from jaxnpu._src.random.devices import ASCEND_950, Device
-from jaxnpu._src.random.draws import Sharding, as_result, named_sharding
-from jaxnpu._src.random.philox.stream import GridMapping
+from jaxnpu._src.random.devices import Device
+from jaxnpu._src.random.draws import Sharding, as_result, named_sharding, on_mesh
+from jaxnpu._src.random.philox.mappings import FlatMapping, GridMapping, Mapping, State, Transform, sample
 from jaxnpu._src.random.plan import SlicePlan, slice_plan
 from jaxnpu._src.random.window import Window, WindowLike, parse_window
 from jaxnpu._src.views.strides import overlaps_itself
 from jaxnpu._src.views.view import View, strided
 
+FIXED_ADVANCE = 12  # of a kernel that has a mapping of its own, whatever the size of the draw
 
-@dataclass(frozen=True)
-class Target:
-    """The checked arguments of a draw.
 
-    Attributes:
-      device: whose stream is drawn.
-      coverage: the blocks in which the kernel draws the tensor. They decide the values.
-      reserved: the blocks for which the host reserves counters. They decide how far the generator
-        advances. On the NPU they can differ from the kernel's.
-      window: the part to draw.
-      destination: the strides of the result, if the caller gave some.
-      format, sharding: those of the result.
-    """
+class Request(NamedTuple):
+    """The arguments of a draw, as the caller gave them."""
 
     device: Device
-    coverage: Coverage
-    reserved: SlicePlan
-    window: Window
-    destination: View | None
-    format: FormatLike | None
-    sharding: NamedSharding | None
+    shape: ShapeLike
+    dtype: np.dtype
+    format: FormatLike | None = None
+    strides: ShapeLike | None = None
+    window: WindowLike = None
+    plan: SlicePlan | None = None
+    sharding: Sharding = None
 
-    @staticmethod
-    def parse(
-        device: Device,
-        shape: ShapeLike,
-        dtype: np.dtype,
-        format: FormatLike | None = None,
-        strides: ShapeLike | None = None,
-        window: WindowLike = None,
-        plan: SlicePlan | None = None,
-        sharding: Sharding = None,
-    ) -> "Target":
-        shape, ascend = as_shape(shape), device == ASCEND_950
-        view = View.whole(shape) if strides is None else strided(shape, strides)
+    def view(self) -> View:
+        shape = as_shape(self.shape)
+        view = View.whole(shape) if self.strides is None else strided(shape, self.strides)
         if overlaps_itself(view):
             raise ValueError(
                 f"strides {view.strides} overlap for shape {shape}, so no device would fill them"
             )
-        destination = view if strides is not None and window is None else None
-        if destination and format is not None:
+        if self.strides is not None and self.window is None and self.format is not None:
             raise ValueError("pass format or strides, not both: a strided tensor has the format of its rank")
-        filled = View.whole(shape) if ascend else view  # the NPU fills a contiguous temporary
-        coverage = cover(
-            slice_plan(shape, dtype, strides=filled.strides) if plan is None else plan, shape, dtype
+        return view
+
+
+@dataclass(frozen=True)
+class Target:
+    """A checked request. Both functions take the number of elements that one cipher call serves.
+
+    Attributes:
+      window: the part to draw.
+      mapping: from its elements to their words.
+      advance: how far the whole draw takes the generator.
+    """
+
+    request: Request
+    window: Window
+    mapping: Callable[[int], Mapping]
+    advance: Callable[[int], int]
+
+    def draw(self, state: State, transform: Transform, *parameters: jax.Array, lanes: int = 4) -> NpuTensor:
+        request, sharding = self.request, named_sharding(self.request.sharding)
+        values = sample(transform, sharding, on_mesh(state, sharding), self.mapping(lanes), *parameters)
+        if request.strides is None or request.window is not None:
+            return as_result(values, request.format)
+        return from_values(values, place_strided(request.view()))
+
+
+def in_memory_order(request: Request) -> Target:
+    """CUDA's grid fills a tensor where it lies."""
+    coverage = _covered(request, request.view())
+    return _on_a_grid(request, coverage, coverage.plan)
+
+
+def through_a_copy(request: Request) -> Target:
+    """The 950's grid fills a row-major temporary.
+
+    torch_npu reserves counters for the axes as they are, since the coalescing fix reached only the kernel.
+    """
+    view = request.view()
+    coverage = _covered(request, View.whole(view.shape))
+    if request.plan is not None:
+        return _on_a_grid(request, coverage, coverage.plan)
+    reserved = slice_plan(view.shape, request.dtype, strides=view.strides, coalesce=False)
+    return _on_a_grid(request, coverage, reserved)
+
+
+def row_major_whole(request: Request, mapping: Callable[[View], Mapping] = FlatMapping.of) -> Target:
+    """A kernel that numbers the elements in row-major order, and is never split."""
+    if request.plan is not None:
+        raise ValueError(f"the {request.device} draws a tensor whole, with no slice plan; leave plan out")
+    shape = request.view().shape
+    window = parse_window(request.window, shape, row_major(shape), None)
+    return Target(request, window, lambda _: mapping(window.view), lambda _: FIXED_ADVANCE)
+
+
+def _covered(request: Request, filled: View) -> Coverage:
+    shape, plan = filled.shape, request.plan
+    plan = slice_plan(shape, request.dtype, strides=filled.strides) if plan is None else plan
+    coverage = cover(plan, shape, request.dtype)
+    axes = zip(shape, coverage.plan.strides, filled.strides, strict=True)
+    if any(size > 1 and planned != actual for size, planned, actual in axes):
+        raise ValueError(
+            f"plan is for strides {coverage.plan.strides}, but {request.device} fills {filled.strides}"
         )
-        axes = zip(shape, coverage.plan.strides, filled.strides, strict=True)
-        if any(size > 1 and planned != actual for size, planned, actual in axes):
-            raise ValueError(
-                f"plan is for strides {coverage.plan.strides}, but {device} fills {filled.strides}"
-            )
-        # torch_npu reserves counters for the axes as they are: the coalescing fix reached only the kernel.
-        own = ascend and plan is None
-        reserved = slice_plan(shape, dtype, strides=view.strides, coalesce=False) if own else coverage.plan
-        part = parse_window(window, shape, coverage.numbering, coverage)
-        return Target(device, coverage, reserved, part, destination, format, named_sharding(sharding))
+    return coverage
 
-    def mapping(self, lanes: int) -> GridMapping:
-        return GridMapping.of(self.window, self.coverage, self.device, lanes)
 
-    def advance(self, lanes: int) -> int:
-        return self.reserved.advance(self.device, lanes=lanes)
-
-    def result(self, values: jax.Array) -> NpuTensor:
-        if self.destination is None:
-            return as_result(values, self.format)
-        return from_values(values, place_strided(self.destination))
+def _on_a_grid(request: Request, coverage: Coverage, reserved: SlicePlan) -> Target:
+    """The blocks of `coverage` decide the values, and those of `reserved` how far the generator advances."""
+    window = parse_window(request.window, coverage.plan.shape, coverage.numbering, coverage)
+    return Target(
+        request,
+        window,
+        lambda lanes: GridMapping.of(window, coverage, request.device, lanes),
+        lambda lanes: reserved.advance(request.device, lanes=lanes),
+    )

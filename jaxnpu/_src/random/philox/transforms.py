@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnpu._src.random.philox.floats import fused_multiply_add, opaque, rounded, sine
-from jaxnpu._src.random.philox.stream import CipherBlocks
+from jaxnpu._src.random.philox.mappings import CipherBlocks
 
 
 def unit(word: jax.Array) -> jax.Array:
@@ -33,8 +33,8 @@ class Uniform:
 @dataclass(frozen=True)
 class Normal:
     dtype: np.dtype
-    ascend: bool  # the NPU and CUDA round the angle differently
     centred: bool  # the mean is 0
+    ascend: bool = False  # the 950 and CUDA round the angle differently
 
     def __call__(self, words: CipherBlocks, mean: jax.Array, std: jax.Array) -> jax.Array:
         """Box and Muller's method on a pair of words: the sine for one lane, the cosine for the other."""

@@ -1,10 +1,11 @@
 """Which Philox words a device gives each element (random_kernel_base.h in ops-math, and ATen's CUDA code).
 
 Every element computes a whole cipher block and picks its lane. That is four times the arithmetic of
-sharing blocks, but XLA fuses it into one vectorised pass, which is the faster by far.
+sharing blocks, but XLA fuses it into one vectorised pass. Sharing is faster only among neighbours.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,13 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import NamedSharding
 
+from jaxnpu._src.formats.xla import unfused
 from jaxnpu._src.random.coverage import Coverage
 from jaxnpu._src.random.devices import Device
+from jaxnpu._src.random.draws import shard_by_shard
 from jaxnpu._src.random.philox.cipher import philox
 from jaxnpu._src.random.uint64 import U64, Word
 from jaxnpu._src.random.window import Window, numbers
 from jaxnpu._src.views.view import View
+
+_LARGE = 1 << 18  # elements, from which sharing blocks repays its compilation
 
 
 class State(NamedTuple):
@@ -37,7 +43,7 @@ class CipherBlocks(NamedTuple):
         return jnp.where(self.lane & 1, second, first)
 
     def pair(self, later: jax.Array) -> U64:
-        """CipherBlocks 0 and 1, or 2 and 3."""
+        """Words 0 and 1, or 2 and 3."""
         return U64(
             jnp.where(later, self.block[2], self.block[0]), jnp.where(later, self.block[3], self.block[1])
         )
@@ -125,9 +131,42 @@ class BernoulliMapping:
     start: U64
     steps: View
 
+    @staticmethod
+    def of(view: View) -> "BernoulliMapping":
+        return BernoulliMapping(U64.of(view.offset), view._replace(offset=0))
+
     def words(self, state: State) -> CipherBlocks:
         number = numbers(self.start, self.steps)
         return cipher(state, U64.of(0), number.quarter(), number.lo & 3)
+
+
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["start"], meta_fields=["steps", "in_fours"])
+@dataclass(frozen=True)
+class FlatMapping:
+    """The 910B's: the counter numbers each four neighbours, and the undivided offset is the subsequence.
+
+    `in_fours` says that the last axis consists of whole cipher blocks.
+    """
+
+    start: U64
+    steps: View
+    in_fours: bool
+
+    @staticmethod
+    def of(view: View) -> "FlatMapping":
+        whole = not any(n % 4 for n in (view.offset, *view.strides[:-1], *view.shape[-1:]))
+        return FlatMapping(U64.of(view.offset), view._replace(offset=0), whole and view.strides[-1:] == (1,))
+
+    def shared_words(self, state: State) -> CipherBlocks:
+        """With the last axis split into blocks and lanes, so that each block is computed once."""
+        (*shape, length), strides = self.steps.shape, self.steps.strides[:-1]
+        number = numbers(self.start, View((*shape, length // 4, 1), (*strides, 4, 1)))
+        lane = lax.broadcasted_iota(np.uint32, (*shape, length // 4, 4), len(shape) + 1)
+        return CipherBlocks(philox(state.seed, number.quarter(), state.offset), lane)
+
+    def words(self, state: State) -> CipherBlocks:
+        number = numbers(self.start, self.steps)
+        return CipherBlocks(philox(state.seed, number.quarter(), state.offset), number.lo & 3)
 
 
 @functools.partial(
@@ -149,3 +188,31 @@ class DropoutMapping:
         else:
             call, lane = turn * max(1, self.width // 4) + (place >> 2), place & 3
         return cipher(state, U64.widened(call), U64.widened(thread), lane)
+
+
+Mapping = GridMapping | BernoulliMapping | FlatMapping | DropoutMapping
+Transform = Callable[..., jax.Array]  # from `CipherBlocks` and parameters to values
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+@jax.named_scope("npu.random.philox")
+def sample(
+    transform: Transform,
+    sharding: NamedSharding | None,
+    state: State,
+    mapping: Mapping,
+    *parameters: jax.Array,
+) -> jax.Array:
+    def draw(state: State, mapping: Mapping, *parameters: jax.Array) -> jax.Array:
+        return transform(mapping.words(state), *parameters)
+
+    if (
+        isinstance(mapping, FlatMapping)
+        and mapping.in_fours
+        and mapping.steps.size >= _LARGE
+        and not sharding
+    ):
+        # Fused with the reshape, the lanes would no longer be a loop of their own.
+        shared = unfused(lambda state: transform(mapping.shared_words(state), *parameters), state)
+        return shared.reshape(mapping.steps.shape)
+    return shard_by_shard(draw, sharding, state, mapping, *parameters)

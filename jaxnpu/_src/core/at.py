@@ -1,0 +1,57 @@
+"""What `t.at[index]` offers: the methods and keywords of JAX's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from jaxnpu._src.core.indexing import Bounds, Index, Mode, Update
+
+if TYPE_CHECKING:
+    from jaxnpu._src.core.tensor import NpuTensor
+
+
+def _updating(update: Update) -> Callable[..., "NpuTensor"]:
+    # Sortedness and uniqueness are promises that may only make an update faster, so they need no use.
+    def method(
+        self: "IndexedPart",
+        value: Any,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Mode = None,
+        wrap_negative_indices: bool = True,
+    ) -> "NpuTensor":
+        return self.tensor._written(self.index, update, value, Bounds(mode, wrap_negative_indices))
+
+    method.__name__ = method.__qualname__ = update
+    return method
+
+
+@dataclass(frozen=True)
+class IndexedPart:
+    tensor: "NpuTensor"
+    index: Index
+
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Mode = None,
+        fill_value: complex | None = None,
+        wrap_negative_indices: bool = True,
+    ) -> "NpuTensor":
+        return self.tensor._read(self.index, Bounds(mode, wrap_negative_indices, fill_value))
+
+    set, add, subtract = _updating("set"), _updating("add"), _updating("subtract")
+    multiply, divide, power = _updating("multiply"), _updating("divide"), _updating("power")
+    min, max, apply = _updating("min"), _updating("max"), _updating("apply")
+    mul = multiply
+
+
+@dataclass(frozen=True)
+class Indexer:
+    tensor: "NpuTensor"
+
+    def __getitem__(self, index: Index) -> IndexedPart:
+        return IndexedPart(self.tensor, index)
