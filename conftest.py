@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import jaxnpu as npu
 
 jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
+jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Seeded, and with no deadline, since an example's first run includes its compilation.
 settings.register_profile(

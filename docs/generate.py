@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-MODULES = ("jaxnpu", "jaxnpu.rnn", "jaxnpu.random", "jaxnpu.quant", "jaxnpu.plot", "jaxnpu.testing")
+MODULES = (
+    "jaxnpu",
+    "jaxnpu.tree",
+    "jaxnpu.rnn",
+    "jaxnpu.random",
+    "jaxnpu.quant",
+    "jaxnpu.plot",
+    "jaxnpu.testing",
+)
 
 
 class _Shown(str):

@@ -10,9 +10,9 @@ from jaxnpu._src.placement.copies import MemoryFormat
 from jaxnpu._src.quant.mx import Rounding
 from jaxnpu._src.random.devices import DeviceLike
 from jaxnpu._src.random.window import WindowLike
+from jaxnpu._src.rnn.calls import Gradient
 from jaxnpu._src.rnn.dynamic_rnn import GateOrder
-from jaxnpu._src.rnn.layers import Gradient
-from jaxnpu._src.rnn.packed import PackedLayout
+from jaxnpu._src.rnn.rows import PackedLayout
 from jaxnpu._src.rnn.weights import Params, ParamsLike
 
 __all__ = [

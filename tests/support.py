@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import contextlib
 import hashlib
 import json
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import chex
+import jax
 import ml_dtypes
 import numpy as np
 import pytest
@@ -21,6 +23,22 @@ TYPES_32 = [
 TYPES_64 = ["int64", "uint64", "float64", "complex128"]
 
 jitted_and_not = chex.variants(with_jit=True, without_jit=True)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Collects the name of each program that is handed to XLA meanwhile."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def needs_torch():

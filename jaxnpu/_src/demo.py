@@ -14,7 +14,7 @@ from jaxnpu._src.core.select import masked_select
 from jaxnpu._src.random.plan import slice_plan
 from jaxnpu._src.random.threefry import distributions as threefry
 from jaxnpu._src.rnn.layers import lstm, lstm_kernel
-from jaxnpu._src.rnn.packing import pack_sequence
+from jaxnpu._src.rnn.sequences import pack_sequence
 from jaxnpu._src.rnn.weights import init_lstm
 
 _LINES = (

@@ -50,13 +50,14 @@ class Mapping(chex.TestCase):
 
     @jitted_and_not
     def test_other_tensors_raise_on_use(self):
-        for t in (npu.tensor(X).mT, npu.tensor(X[None], "5HD"), npu.tensor(X[0], "NZ")):
+        for t in (
+            npu.tensor(X).T,
+            npu.tensor(X)[1:],
+            npu.tensor(X[None], "FRACTAL_Z"),
+            npu.tensor(X[0], "NZ"),
+        ):
             with pytest.raises(ValueError, match=r"to_array\(\) or npu\.tensor\(t\)"):
                 self.variant(jax.vmap(lambda t: t + 1))(t)
-        outside = self.variant(jax.vmap(lambda x: npu.tensor(x).T))(X)
-        with pytest.raises(ValueError, match="to_array"):
-            outside.to_array()
-        assert_same_bits(jax.vmap(npu.NpuTensor.to_array)(outside), X.mT)
 
     @jitted_and_not
     def test_derivatives_through_views_and_writes(self):

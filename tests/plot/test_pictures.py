@@ -28,6 +28,25 @@ def test_any_layout_is_drawn_in_bounded_size(shape, format):
     assert figure._repr_png_()
 
 
+@pytest.mark.parametrize(
+    ("shape", "format", "drawn", "cell", "index"),
+    [
+        ((20, 18, 3, 3), "FRACTAL_Z", (32, 32), (19, 17), (19, 17, 0, 0)),
+        ((128, 64, 1, 1), "FRACTAL_Z", (68, 64), (-1, 17), (127, 17, 0, 0)),
+        ((1, 3, 224, 224), "NC1HWC0", (68, 16), (-1, 2), (0, 2, 223, 223)),
+        ((384, 1536), "NZ", (68, 68), (-2, 31), (382, 31)),
+        ((2, 20, 2, 3, 5), "NDC1HWC0", (15, 32), (7, 19), (0, 19, 0, 1, 2)),
+    ],
+)
+def test_the_plane_that_the_format_tiles_is_drawn(shape, format, drawn, cell, index):
+    t, x = npu.zeros(shape, "float16", format=format), np.zeros(shape, np.float16)
+    x[index] = 1
+    cells = pixels(npu.plot.layout(t).axes[0])
+    assert (cells.shape, cells[cell]) == (drawn, npu.to_physical(x, format).argmax())
+    assert f"orange {np.nanmax(cells):,.0f}" in t._repr_html_()
+    assert "<details>" in t._repr_html_()
+
+
 def test_plan():
     bars = npu.plot.plan(npu.random.slice_plan((2**30 + 1,), "float32")).axes[0].patches
     assert [(bar.get_x(), bar.get_width()) for bar in bars] == [

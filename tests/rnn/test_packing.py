@@ -68,9 +68,8 @@ def test_capacities_are_the_best_possible():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: rnn.pack_padded_sequence(X, [1, 0, 2]), "from 1 to the 7"),
-        (lambda: rnn.pack_padded_sequence(X, [1, -1, 2]), "from 1 to the 7"),
-        (lambda: rnn.pack_padded_sequence(X, np.array([1, 2**32 + 1, 2])), "from 1 to the 7"),
+        (lambda: rnn.pack_padded_sequence(X, [1, -1, 2]), "from 0 to the 7"),
+        (lambda: rnn.pack_padded_sequence(X, np.array([1, 2**32 + 1, 2])), "from 0 to the 7"),
         (lambda: rnn.pack_padded_sequence(X, [1, 2]), "2 entries"),
         (lambda: rnn.pack_padded_sequence(X, [1.0, 2, 3]), "integers"),
         (lambda: rnn.pack_padded_sequence(X[:, :0], []), "empty"),
@@ -82,6 +81,13 @@ def test_capacities_are_the_best_possible():
         (lambda: rnn.PackedSequence(X[0], [1, 2]), "never rise"),
         (lambda: rnn.PackedSequence(X[0], [2, 1], [0, 0]), "permutation"),
         (lambda: rnn.PackedSequence(X[:2].reshape(6, 2), [3, 1]), "layout='npu'"),
+        (lambda: rnn.PackedSequence(X[0], [3], [0, 1, 2], [7, 7, 7]), "must undo"),
+        (lambda: rnn.pack_sequence([[1, 2, 3]], steps=2), "from 0 to the 2"),
+        (lambda: rnn.pack_sequence([[1], [2]], batch_size=1), "over batch_size=1"),
+        (lambda: rnn.pack_sequence([[1, 2, 3]], capacity=2), "over capacity=2"),
+        (lambda: rnn.pack_sequence([np.array([2**31])]), "do not fit int32"),
+        (lambda: rnn.pack_sequence([[1, 2]]).replace(data=X), "2 rows"),
+        (lambda: jax.jit(rnn.unpack_sequence)(rnn.pack_sequence([[1]])), "traced"),
         (lambda: rnn.choose_capacities([]), "empty"),
     ],
 )

@@ -40,6 +40,10 @@ class TensorBase:
     __slots__ = ()
 
 
+class PackedBase:
+    """The class by which the rooms below `rnn` know a packed sequence, which has `data` and `replace`."""
+
+
 def _inherits(x: object, package: str, name: str) -> bool:
     cls: type = type(x)
     return (package, name) in _ancestry(cls)

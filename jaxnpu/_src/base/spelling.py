@@ -1,4 +1,4 @@
-"""Shapes and windows as people type them."""
+"""Shapes, windows and names as people type and read them."""
 
 import math
 import re
@@ -51,3 +51,8 @@ def parse_slices(text: str) -> tuple[slice | int, ...]:
         return tuple(int(p[0]) if len(p) == 1 else slice(*(int(b) if b else None for b in p)) for p in parts)
     except (ValueError, TypeError):
         raise ValueError(f"window must be slices such as 0:4,100:108, got {text!r}") from None
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that a user's name for a tensor stays on its line."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -11,8 +11,9 @@ from typer import Argument, Option
 from jaxnpu._src.accuracy.compare import compare_buffers
 from jaxnpu._src.accuracy.criteria import CRITERIA, Judge
 from jaxnpu._src.accuracy.report import Report
+from jaxnpu._src.base.spelling import printable
 from jaxnpu._src.cli import options
-from jaxnpu._src.cli.output import print_json, print_notes, printable, save_figure
+from jaxnpu._src.cli.output import print_json, print_notes, save_figure
 from jaxnpu._src.io.description import Description, told_layout
 from jaxnpu._src.io.pairs import open_pairs
 from jaxnpu._src.plot.errors import errors

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from jaxnpu._src.base.spelling import printable
 from jaxnpu._src.cli import options
-from jaxnpu._src.cli.output import ALIGNMENT_ADVICE, print_notes, printable
+from jaxnpu._src.cli.output import ALIGNMENT_ADVICE, print_notes
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.io.contents import Contents
 from jaxnpu._src.io.conversion import convert_checkpoint, converted, padded_in_nz, share_options

@@ -7,16 +7,9 @@ from typer import Argument, Option
 
 from jaxnpu._src.base.dtypes import bit_width, element_type
 from jaxnpu._src.base.shapes import unravel
-from jaxnpu._src.base.spelling import parse_numbers, parse_shape
+from jaxnpu._src.base.spelling import parse_numbers, parse_shape, printable
 from jaxnpu._src.cli import options
-from jaxnpu._src.cli.output import (
-    ALIGNMENT_ADVICE,
-    print_fields,
-    print_json,
-    print_notes,
-    printable,
-    save_figure,
-)
+from jaxnpu._src.cli.output import ALIGNMENT_ADVICE, print_fields, print_json, print_notes, save_figure
 from jaxnpu._src.formats.ids import NZ_FAMILY
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.io.description import Description, told_layout

@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 import jaxnpu
+from jaxnpu._src.base.spelling import printable
 from jaxnpu._src.cli.compare import compare
 from jaxnpu._src.cli.convert import convert
 from jaxnpu._src.cli.describe import explain, inspect
-from jaxnpu._src.cli.output import printable
 from jaxnpu._src.cli.random import random
 
 BAD_INPUT, INTERNAL_ERROR = 2, 3

@@ -8,16 +8,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jaxnpu._src.base.spelling import printable
 from jaxnpu._src.io.writers import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ALIGNMENT_ADVICE = "Some operators, such as the grouped matmul, need aligned weights: stay ND for them."
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def print_fields(fields: Mapping[str, object], indent: str = "") -> None:

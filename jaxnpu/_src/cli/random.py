@@ -8,9 +8,9 @@ import numpy as np
 from typer import Argument, Option
 
 from jaxnpu._src.base.dtypes import parse_dtype
-from jaxnpu._src.base.spelling import parse_shape, parse_slices
+from jaxnpu._src.base.spelling import parse_shape, parse_slices, printable
 from jaxnpu._src.cli import options
-from jaxnpu._src.cli.output import printable, save_figure
+from jaxnpu._src.cli.output import save_figure
 from jaxnpu._src.io.save_load import save
 from jaxnpu._src.io.writers import holds_many
 from jaxnpu._src.plot.plan import plan as draw_plan

@@ -1,9 +1,11 @@
 """The fields of `NpuTensor`, and the attributes that report them."""
 
 import math
+from types import ModuleType
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray, TensorBase
@@ -11,7 +13,7 @@ from jaxnpu._src.base.dtypes import byte_count
 from jaxnpu._src.base.shapes import ShapeLike
 from jaxnpu._src.core import storage
 from jaxnpu._src.core.inputs import as_array
-from jaxnpu._src.core.static import Static, restored_placement, static_part
+from jaxnpu._src.core.static import PLAIN, Static, restored_placement, static_part
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.placement.allocation import place_default
 from jaxnpu._src.placement.buffers import on_host
@@ -52,6 +54,8 @@ class Attributes(TensorBase):
     @classmethod
     def _unflatten(cls, static: Static, leaves: Any) -> Self:
         (data,) = leaves  # unchecked: JAX passes placeholders
+        if isinstance(data, cls) and static.example == PLAIN.example:  # the data were just the values
+            return data
         return cls._new(data, None, static)
 
     def _flatten(self) -> tuple[tuple[Any], Static]:
@@ -65,9 +69,10 @@ class Attributes(TensorBase):
     @property
     def _placement(self) -> Placement:
         if self._placed is None:
-            if not hasattr(self._data, "shape"):
+            if isinstance(self._data, Attributes) or not hasattr(self._data, "shape"):
                 raise TypeError(
-                    f"this tensor's data is {self._data!r}, not an array; tree.map can cause that"
+                    f"this tensor's data is a {type(self._data).__name__}, not an array. jax.tree.map "
+                    "hands its function a tensor's storage; npu.tree.map hands it the tensor"
                 )
             self._placed = restored_placement(self._static, tuple(self._data.shape))
         return self._placed
@@ -142,6 +147,21 @@ class Attributes(TensorBase):
         return byte_count(math.prod(self.storage_sizes), self.dtype)
 
     @property
+    def itemsize(self) -> int:
+        """The bytes of one element on the host."""
+        return self.dtype.itemsize
+
+    @property
+    def sharding(self) -> jax.sharding.Sharding:
+        """How the logical values are spread over devices. `data.sharding` is the storage's."""
+        return self.to_array().sharding
+
+    @property
+    def device(self) -> Any:
+        """The JAX device of the values, or their sharding if there are several."""
+        return self.to_array().device
+
+    @property
     def base(self) -> Self:
         """The whole storage as a tensor."""
         return self._new(self._data, Placement.whole(self._placement.descriptor))
@@ -184,6 +204,9 @@ class Attributes(TensorBase):
 
     def __jax_array__(self) -> jax.Array:
         return self.to_array()
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        return jnp.zeros(()).__array_namespace__(api_version=api_version) if api_version else jnp
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         values = on_host(self).values()

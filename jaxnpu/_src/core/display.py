@@ -1,16 +1,19 @@
 """A tensor as text and as HTML. Neither raises, whatever a transformation has put in its leaf."""
 
 import html
+import itertools
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 
 from jaxnpu._src.core.attributes import Attributes
 from jaxnpu._src.core.inputs import is_concrete
-from jaxnpu._src.formats.table import TILE_ROWS
 from jaxnpu._src.placement.buffers import on_host
+from jaxnpu._src.placement.planes import Plane, plane_of
 
-_MAP_ROWS, _MAP_COLUMNS, _CELL = 48, 64, 9
+_MOST_CELLS, _CELL = 64, 6  # along a side of the picture, and the pixels of each
+_LONGEST_OPEN = 160  # characters. Longer values are folded away
 
 
 def _fields(t: Attributes) -> dict[str, object] | None:
@@ -47,31 +50,60 @@ def as_html(t: Attributes) -> str:
         f"<tr><th>{name}</th><td style='text-align:left'>{html.escape(str(value))}</td></tr>"
         for name, value in fields.items()
     )
+    values = _values(t)
+    shown = " open" if len(values) <= _LONGEST_OPEN else ""
     return (
         "<div><b>NpuTensor</b><div style='display:flex;flex-wrap:wrap;gap:2em;align-items:center'>"
-        f"<table>{rows}</table>{_memory_map(t)}</div><pre>{html.escape(_values(t))}</pre></div>"
+        f"<table>{rows}</table>{_picture(t)}</div>"
+        f"<details{shown}><summary>values</summary><pre>{html.escape(values)}</pre></details></div>"
     )
 
 
-def _memory_map(t: Attributes) -> str:
-    """The corner of the last two axes, each run of cells that is unbroken in memory shaded by its address."""
-    if t.ndim == 0 or t.size == 0:
+def _picture(t: Attributes) -> str:
+    """The plane that `plot.layout` draws. It sets no text colour or background, and so suits any theme."""
+    if not t._placement.descriptor.elements or not t.base_sizes:
         return ""
-    rows, columns = (1, *t.shape)[-2:]
-    height, width = min(rows, _MAP_ROWS), min(columns, _MAP_COLUMNS)
-    index = (*[0] * t.ndim, *np.indices((height, width)))[-t.ndim :]
-    places = t._placement.locate(index).reshape(height, width)
-    hues = 260 - 220 * (places - places.min()) // max(1, np.ptp(places))
-    cells = []
-    for row in range(height):
-        breaks = np.flatnonzero((np.diff(places[row]) != 1) | (np.arange(1, width) % TILE_ROWS == 0)) + 1
-        for start, stop in zip((0, *breaks), (*breaks, width), strict=True):
-            cells.append(
-                f"<rect x='{start * _CELL}' y='{row * _CELL}' width='{(stop - start) * _CELL - 1}' "
-                f"height='{_CELL - 1}' fill='hsl({hues[row, start]},65%,55%)'/>"
-            )
-    return (
-        f"<div><svg width='{width * _CELL}' height='{height * _CELL}'>{''.join(cells)}</svg><br>"
-        f"<small>First {height} x {width} cells by address: violet {places.min()}, orange {places.max()}. "
-        "A bar is unbroken in memory.</small></div>"
+    plane = plane_of(t._placement, _MOST_CELLS)
+    rows, columns = plane.rows, plane.columns
+    cell = min(_CELL * _MOST_CELLS // max(plane.address.shape), 2 * _CELL) or 1
+    # Each tile stands a little apart from the one before.
+    y, x = (
+        cell * (at := np.arange(len(side.shown))) + 4 * np.searchsorted(side.borders[1:], at, side="right")
+        for side in (rows, columns)
     )
+    bars = "".join(
+        f"<rect x='{x[start]}' y='{y[row]}' width='{(stop - start) * cell - 1}' height='{cell - 1}' {paint}/>"
+        for row, start, stop, paint in _bars(plane)
+    )
+    sides = ", ".join(
+        f"{way}: {side.name}" for way, side in (("down", rows), ("across", columns)) if side.name
+    )
+    notes = [
+        f"Cells of {plane.caption}{', first and last parts' * bool(plane.is_gap.any())}; {sides}.",
+        f"A bar is unbroken in memory: violet is address {np.nanmin(plane.address):,.0f}, "
+        f"and orange {np.nanmax(plane.address):,.0f}.",
+        "Grey is padding." * bool((np.isnan(plane.address) & ~plane.is_gap).any()),
+        "Pale is outside the view." * (not plane.in_view.all()),
+    ]
+    return (
+        f"<div style='max-width:30em'><svg width='{x[-1] + cell}' height='{y[-1] + cell}'>{bars}</svg><br>"
+        f"<small>{' '.join(notes)}</small></div>"
+    )
+
+
+def _bars(plane: Plane) -> Iterator[tuple[int, int, int, str]]:
+    """The row, the columns and the paint of each run of cells that is unbroken in memory, or is padding."""
+    drawn, gaps = np.unique(plane.address[~np.isnan(plane.address)]), plane.is_gap
+    for row, (address, seen, gap) in enumerate(zip(plane.address, plane.in_view, gaps, strict=True)):
+        both_empty = np.isnan(address[1:]) & np.isnan(address[:-1]) & (gap[1:] == gap[:-1])
+        joined = ((np.diff(address) == 1) & (seen[1:] == seen[:-1])) | both_empty
+        edges = {0, *(np.flatnonzero(~joined) + 1), *plane.columns.borders, len(address)}
+        edges |= set() if plane.columns.tile else set(range(0, len(address), 4))  # so that the colour changes
+        for start, stop in itertools.pairwise(sorted(edges)):
+            if np.isnan(address[start]):
+                paint = "fill='grey' opacity='0.35'"
+            else:
+                hue = 260 - 230 * np.searchsorted(drawn, address[start]) // max(1, len(drawn) - 1)
+                paint = f"fill='hsl({hue},65%,55%)'" + " opacity='0.25'" * (not seen[start])
+            if not gap[start]:
+                yield row, start, stop, paint

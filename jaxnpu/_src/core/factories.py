@@ -14,7 +14,7 @@ from jaxnpu._src.core.interface import as_tensor, from_storage, from_values
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import FormatLike
 from jaxnpu._src.formats.layout import Layout
-from jaxnpu._src.placement.allocation import place_buffer, place_new, place_strided
+from jaxnpu._src.placement.allocation import place_buffer, place_new, place_strided, place_with_axes
 from jaxnpu._src.placement.buffers import placement_of
 from jaxnpu._src.placement.chips import DEFAULT_CHIP, ChipLike, parse_chip
 from jaxnpu._src.placement.copies import MemoryFormat, place_like, place_transferred, preserves_strides
@@ -26,9 +26,14 @@ if TYPE_CHECKING:
 
 
 def tensor(
-    x: ArrayLike, format: FormatLike | None = None, *, dtype: DTypeLike | None = None, c0: int | None = None
+    x: ArrayLike,
+    format: FormatLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    c0: int | None = None,
+    axes: str | None = None,
 ) -> NpuTensor:
-    """A whole, row-major tensor with the values of an array, a tensor or a list.
+    """A tensor with the values of an array, a tensor or a list. Without `axes` it is whole and row-major.
 
     Args:
       x: the logical values. A 64-bit array needs `dtype` or JAX's x64 mode.
@@ -36,6 +41,8 @@ def tensor(
         `empty_with_format`, a request is corrected to suit the rank: ND with four axes is NCHW.
       dtype: a type to convert to.
       c0: the innermost block of a tiled format, if not the default.
+      axes: what the axes of `x` mean, such as "NHWC", or "HWCN" for a Flax kernel. The tensor keeps the shape
+        of `x`, as a permuted view of the base that the format needs.
 
     Returns:
       The tensor.
@@ -46,8 +53,16 @@ def tensor(
 
     >>> npu.tensor(np.ones((15, 17), np.float16), "NZ").storage_sizes
     (2, 1, 16, 16)
+    >>> kernel = npu.tensor(np.ones((3, 3, 18, 20), np.float16), "FRACTAL_Z", axes="HWCN")
+    >>> kernel.shape, kernel.base_sizes
+    ((3, 3, 18, 20), (20, 18, 3, 3))
     """
     values = as_array(x, "x", dtype)
+    if axes is not None:
+        if format is None:
+            raise ValueError(f"axes={axes!r} needs a format to put them in order for")
+        layout = Layout.parse(format, c0, axes=axes)
+        return from_values(values, place_with_axes(values.shape, layout, values.dtype))
     return from_values(values, place_new(values.shape, format, values.dtype, c0))
 
 

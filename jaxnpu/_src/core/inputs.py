@@ -62,7 +62,8 @@ def as_array(x: Any, name: str = "x", dtype: DTypeLike | None = None) -> jax.Arr
     x = np.asarray(x)
     # Copies, since JAX may share the memory that it is given.
     if narrowed(held) == held and not from_python:  # JAX converts, so that the result is the same under jit
-        return jax.device_put(x.astype(held)).astype(dtype)
+        copy = jax.device_put(x.astype(held))
+        return copy if held == dtype else copy.astype(dtype)
     if is_integer(dtype) and held.kind in "iuf" and x.size:
         room, least, most = limits(dtype), x.min().item(), x.max().item()
         if not (room.min - 1 < least and most < room.max + 1):
@@ -71,6 +72,12 @@ def as_array(x: Any, name: str = "x", dtype: DTypeLike | None = None) -> jax.Arr
                 f"pass a wider dtype=; for 64 bits, {_X64}"
             )
     return jax.device_put(x.astype(dtype))
+
+
+def as_array_or_ids(x: Any, name: str) -> jax.Array:
+    """`as_array`, which also takes 64-bit integers that fit 32 bits. NumPy and PyTorch make ids so."""
+    dtype = parse_dtype(x.dtype) if str(getattr(x, "dtype", "")).endswith("int64") else None
+    return as_array(x, name, None if dtype is None else narrowed(dtype))
 
 
 def promoted(*dtypes: np.dtype) -> np.dtype:
@@ -94,7 +101,7 @@ def as_values(x: ArrayLike, name: str, shape: Shape, dtype: np.dtype) -> jax.Arr
     pairs = zip(reversed(x.shape), (*reversed(shape), *[1] * surplus), strict=False)
     if any(size not in (1, wanted) for size, wanted in pairs):
         raise ValueError(f"{name} has shape {x.shape}, which does not broadcast to {shape}")
-    return x.reshape(x.shape[surplus:])
+    return x.reshape(x.shape[surplus:]) if surplus else x
 
 
 def is_concrete(x: object) -> bool:

@@ -4,6 +4,7 @@ To read one, `placement_of(t)` gives its descriptor and view, and `plain_array(t
 Those two live in lower rooms, since they take any array. Data that is on the host stays there.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -47,7 +48,13 @@ def moved(t: NpuTensor, move: Move) -> NpuTensor:
     if added := new.elements - old.elements:
         base = storage.untile(t.data, old).reshape(-1)
         xp = np if isinstance(base, np.ndarray) else jnp
-        base = xp.concatenate([base, xp.full(added, uninitialised(t.dtype))])
-        return from_storage(storage.tile(base.reshape(new.base_sizes), new), move.placement)
+        with jax.debug_nans(False):
+            base = xp.concatenate([base, xp.full(added, uninitialised(t.dtype))])
+            return from_storage(storage.tile(base.reshape(new.base_sizes), new), move.placement)
     there = old.recipe().inverse().then("reshape", new.base_sizes).followed_by(new.recipe())
     return from_storage(run(there, t.data), move.placement)
+
+
+def refilled(t: NpuTensor, values: AnyArray, name: str) -> NpuTensor:
+    """A tensor that lies as `t` does, with these values in their own type, and zeros outside its view."""
+    return t._refilled(values, name)

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and reductions, computed on the logical values."""
+"""Arithmetic and comparisons, computed on the logical values."""
 
 import operator
 from collections.abc import Callable
@@ -8,15 +8,12 @@ import jax
 import numpy as np
 
 from jaxnpu._src.base.arrays import is_torch
-from jaxnpu._src.base.dtypes import DTypeLike
 from jaxnpu._src.core.attributes import Attributes
-from jaxnpu._src.core.inputs import as_array, as_dtype, is_python_value, promoted
+from jaxnpu._src.core.inputs import as_array, is_python_value, promoted
 from jaxnpu._src.placement.chips import check_operator_rank
 
 if TYPE_CHECKING:
     from jaxnpu._src.core.tensor import NpuTensor
-
-Axes = int | tuple[int, ...] | None
 
 
 def _unary(operation: Callable[[Any], Any]) -> Callable[["Operators"], "NpuTensor"]:
@@ -87,75 +84,11 @@ class Operators(Attributes):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self._values())
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
-
-    def sum(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
-    ) -> jax.Array:
-        """The sum of the logical values.
-
-        Args:
-          axis: the axes to reduce. By default all.
-          dtype: the type to compute in.
-          out: must be None. NumPy passes it.
-          keepdims: whether the reduced axes stay, with size 1.
-
-        Returns:
-          A JAX array.
-
-        Raises:
-          ValueError: if an axis is out of range.
-        """
-        return self.to_array().sum(axis, None if dtype is None else as_dtype(dtype), out, keepdims)
-
-    def mean(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
-    ) -> jax.Array:
-        """The mean of the logical values. Padding does not count.
-
-        Args:
-          axis: the axes to reduce. By default all.
-          dtype: the type to compute in.
-          out: must be None. NumPy passes it.
-          keepdims: whether the reduced axes stay, with size 1.
-
-        Returns:
-          A JAX array.
-
-        Raises:
-          ValueError: if an axis is out of range.
-        """
-        return self.to_array().mean(axis, None if dtype is None else as_dtype(dtype), out, keepdims)
-
-    def all(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> jax.Array:
-        """Whether every logical value is true.
-
-        Args:
-          axis: the axes to reduce. By default all.
-          out: must be None. NumPy passes it.
-          keepdims: whether the reduced axes stay, with size 1.
-
-        Returns:
-          A JAX array.
-
-        Raises:
-          ValueError: if an axis is out of range.
-        """
-        return self.to_array().all(axis, out, keepdims)
-
-    def any(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> jax.Array:
-        """Whether some logical value is true.
-
-        Args:
-          axis: the axes to reduce. By default all.
-          out: must be None. NumPy passes it.
-          keepdims: whether the reduced axes stay, with size 1.
-
-        Returns:
-          A JAX array.
-
-        Raises:
-          ValueError: if an axis is out of range.
-        """
-        return self.to_array().any(axis, out, keepdims)

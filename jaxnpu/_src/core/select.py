@@ -57,7 +57,7 @@ def masked_select(
     except ValueError:
         raise ValueError(f"mask of shape {flags.shape} does not broadcast with shape {t.shape}") from None
     total = math.prod(shape)
-    index_dtype(total, "masked_select")
+    dtype = index_dtype(total, "masked_select")
     if size is None:
         if not is_concrete(flags):
             raise ValueError("mask is traced, so the length of the result is unknown: pass size=")
@@ -66,6 +66,8 @@ def masked_select(
     inputs = [placement_of(t), placement_of(mask if isinstance(mask, NpuTensor) else flags)]
     result = plan_masked_select(inputs, size, t.dtype, out_placement(out, t.dtype), chip)
     with jax.named_scope("npu.masked_select"):
-        (places,) = jnp.nonzero(jnp.broadcast_to(flags, shape).ravel(), size=size, fill_value=total)
+        # Not jnp.nonzero, which counts on dropping indices that are out of range: checkify reports those.
+        counts = jnp.cumsum(jnp.broadcast_to(flags, shape).ravel().astype(dtype))
+        places = jnp.cumsum(jnp.zeros(size + 1, dtype).at[jnp.minimum(counts, size)].add(1)[:size])
         values = jnp.pad(jnp.broadcast_to(t.to_array(), shape).ravel(), (0, 1))[places]
         return deliver(values, result, out)

@@ -1,59 +1,76 @@
-"""The static part of the pytree: as little as possible, so that `vmap` and `scan` can add and drop axes."""
+"""The static part of the pytree: one example's placement, so that `vmap` and `scan` can add and drop axes."""
 
 import functools
+import json
 from typing import NamedTuple
 
 from jaxnpu._src.base.shapes import Shape
-from jaxnpu._src.formats.ids import NZ_FAMILY, Format
-from jaxnpu._src.formats.layout import Layout, recipe_for
-from jaxnpu._src.placement.descriptor import Descriptor, Placement, default_descriptor
+from jaxnpu._src.formats.ids import Format
+from jaxnpu._src.placement.batches import batch_of, batch_stride, one_example
+from jaxnpu._src.placement.descriptor import Descriptor, Placement, default_format
+from jaxnpu._src.views.view import View
 
 
-class Labels(NamedTuple):
-    """A whole tensor stored as it is, whose formats do not follow from its rank."""
+class Static(NamedTuple):
+    """A placement without its batch axes, whose sizes the data itself tells.
 
-    format: Format
-    origin_format: Format
+    Attributes:
+      example: what is left. Of a whole tensor in a plain format, that is a scalar.
+      follows_rank: whether the formats are those of the base's rank, whatever that becomes.
+      idle_strides: innermost first, the strides of batch axes that never step and have an unusual one.
+    """
+
+    example: Placement
+    follows_rank: bool
+    idle_strides: tuple[int | None, ...]
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self).encode()
+
+    @staticmethod
+    def from_bytes(text: bytes) -> "Static":
+        ((format, origin, base, storage), (shape, strides, offset)), follows_rank, idle = json.loads(text)
+        descriptor = Descriptor(Format(format), Format(origin), tuple(base), tuple(storage))
+        return Static(
+            Placement(descriptor, View(tuple(shape), tuple(strides), offset)), follows_rank, tuple(idle)
+        )
 
 
-class Matrices(NamedTuple):
-    """A whole batch of matrices in the FRACTAL_NZ family."""
-
-    format: Format
-    c0: int
-    matrix: Shape
-
-
-Static = Labels | Matrices | Placement | None
-
-
+@functools.lru_cache(maxsize=4096)
 def static_part(placement: Placement) -> Static:
-    format, origin, base, storage = descriptor = placement.descriptor
-    if placement.is_whole and not descriptor.is_internal and storage == base:
-        return None if descriptor == default_descriptor(base) else Labels(format, origin)
-    if placement.is_whole and format in NZ_FAMILY and len(base) >= 2:
-        return Matrices(format, storage[-1], base[-2:])
-    return placement
+    format, origin, base, _ = placement.descriptor
+    idle: tuple[int | None, ...] = ()
+    while example := one_example(placement):
+        stride, placement = placement.view.strides[0], example
+        if stride != batch_stride(example.descriptor):
+            idle = (stride, *idle)
+        elif idle:
+            idle = (None, *idle)
+    follows_rank = format == origin == default_format(len(base))
+    return Static(_labelled(placement, Format.ND) if follows_rank else placement, follows_rank, idle)
+
+
+def _labelled(placement: Placement, format: Format) -> Placement:
+    return Placement(placement.descriptor._replace(format=format, origin_format=format), placement.view)
 
 
 @functools.lru_cache(maxsize=4096)
 def restored_placement(static: Static, leaf: Shape) -> Placement:
     """The placement of a tensor whose data has the shape `leaf`, which a transformation may have changed."""
-    if static is None:
-        return Placement.whole(default_descriptor(leaf))
-    if isinstance(static, Labels):
-        return Placement.whole(Descriptor(*static, leaf, leaf))
-    if isinstance(static, Matrices):
-        tiles = recipe_for(Layout(static.format, static.c0), static.matrix).sizes
-        if leaf[-4:] == tiles:
-            return Placement.whole(Descriptor(static.format, Format.ND, leaf[:-4] + static.matrix, leaf))
-        format, expected = static.format, f"a shape that ends in {tiles}"
-    elif leaf == static.descriptor.storage_sizes:
-        return static
-    else:
-        format, expected = static.descriptor.format, f"shape {static.descriptor.storage_sizes}"
-    raise ValueError(
-        f"the data of this {format.name} tensor has shape {leaf}, but its descriptor needs {expected}. "
-        "vmap, scan or tree.map has changed the axes of its storage, which works only for whole tensors in a "
-        "plain format and for the batch axes of FRACTAL_NZ. Pass t.to_array() or npu.tensor(t) across instead"
-    )
+    placement, idle = static.example, iter(static.idle_strides)
+    needed = placement.descriptor.storage_sizes
+    batch = leaf[: max(0, len(leaf) - len(needed))]
+    if leaf != batch + needed:
+        raise ValueError(
+            f"the data of this {placement.descriptor.format.name} tensor has shape {leaf}, but it "
+            f"must end in {needed}. vmap, scan or jax.tree.map has changed an axis that is tiled, or "
+            "that the view does not keep whole and outermost. Pass t.to_array() or npu.tensor(t) across "
+            "instead, or use npu.tree"
+        )
+    for size in reversed(batch):
+        placement = batch_of(placement, size, next(idle, None))
+    rank = len(placement.descriptor.base_sizes)
+    return _labelled(placement, default_format(rank)) if static.follows_rank else placement
+
+
+PLAIN = static_part(Placement.whole(Descriptor(Format.ND, Format.ND, (), ())))

@@ -54,6 +54,11 @@ def read(data: AnyArray, placement: Placement) -> AnyArray:
 
 def write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Array:
     """The storage with `values`, of its type, broadcast into the view. The padding becomes zero."""
+    with jax.debug_nans(False):  # a movement makes no NaN, but what nobody wrote yet reads as one
+        return _write(data, placement, values)
+
+
+def _write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Array:
     descriptor, view = placement
     if overlaps_itself(view):
         raise ValueError(
@@ -73,25 +78,23 @@ def write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Array
     )
 
 
-def filled(descriptor: Descriptor, value: jax.Array) -> jax.Array:
+def filled(descriptor: Descriptor, value: AnyArray) -> jax.Array:
     """A storage whose base is `value` throughout."""
-    return tile(jnp.broadcast_to(value, descriptor.base_sizes), descriptor)
+    with jax.debug_nans(False):
+        return tile(jnp.broadcast_to(value, descriptor.base_sizes), descriptor)
 
 
-def unwritten(descriptor: Descriptor, dtype: np.dtype) -> jax.Array:
-    return filled(descriptor, jnp.asarray(uninitialised(dtype)))
-
-
-def store(values: AnyArray, placement: Placement) -> AnyArray:
-    """A new storage whose view holds `values`. Host values stay on the host."""
+def store(values: AnyArray, placement: Placement, gaps: int | None = None) -> AnyArray:
+    """A new storage with `values` in its view, and `gaps` or nothing outside. Host values stay there."""
     descriptor, view = placement
     if view.size == descriptor.elements and view.is_contiguous():
         return tile(values.reshape(descriptor.base_sizes), descriptor)
+    rest = uninitialised(values.dtype) if gaps is None else np.array(gaps, values.dtype)
     if isinstance(values, np.ndarray):
-        base = np.full(descriptor.base_sizes, uninitialised(values.dtype))
+        base = np.full(descriptor.base_sizes, rest)
         view.over(base)[...] = values
         return tile(base, descriptor)
-    return write(unwritten(descriptor, values.dtype), placement, values)
+    return write(filled(descriptor, rest), placement, values)
 
 
 def _corner(starts: jax.Array, box: Box) -> list[jax.Array | np.ndarray]:

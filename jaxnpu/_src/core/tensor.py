@@ -11,8 +11,10 @@ import numpy as np
 from jaxnpu._src.base.arrays import AnyArray, ArrayLike, plain_array, to_torch
 from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
 from jaxnpu._src.core import display, storage
+from jaxnpu._src.core.array_methods import ArrayMethods
 from jaxnpu._src.core.at import Indexer
 from jaxnpu._src.core.bitcast import reread
+from jaxnpu._src.core.checkpoints import register_for_checkpoints
 from jaxnpu._src.core.indexing import CHECKED, Bounds, Index, Update, resolve
 from jaxnpu._src.core.inputs import as_array, as_dtype, as_values
 from jaxnpu._src.core.operators import Operators
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     import torch
 
 
-class NpuTensor(ViewMethods, Operators):
+class NpuTensor(ViewMethods, Operators, ArrayMethods):
     """What an Ascend NPU would hold: a buffer, the descriptor of its layout, and a strided view.
 
     It is immutable, and a pytree whose one leaf is `data`. Indexing with integers and slices gives
@@ -121,6 +123,10 @@ class NpuTensor(ViewMethods, Operators):
         placement = place_bitcast(self._placement, self.dtype, dtype)
         return self._new(reread(self._data, dtype, placement.descriptor.storage_sizes), placement)
 
+    def copy(self) -> "NpuTensor":
+        """The same view of a copy of the storage. `clone` is the device's copy, which may lie otherwise."""
+        return self._new(self._data.copy(), self._placement)
+
     def to_torch(self) -> "torch.Tensor":
         """A copy as a PyTorch tensor on the CPU, with the strides that `.cpu()` gives.
 
@@ -141,6 +147,12 @@ class NpuTensor(ViewMethods, Operators):
             if values.stride() == strides
             else values.new_empty_strided(self.shape, strides).copy_(values)
         )
+
+    def _refilled(self, values: AnyArray, name: str) -> "NpuTensor":
+        """This placement over a new storage, which is zero outside the view."""
+        if values.shape != self.shape:
+            raise ValueError(f"{name} has shape {values.shape}, but its tensor has shape {self.shape}")
+        return self._new(storage.store(values, self._placement, gaps=0), self._placement, self._static)
 
     def _read(self, index: Index, bounds: Bounds = CHECKED) -> "NpuTensor":
         view, selection = resolve(self._placement.view, index, bounds)
@@ -183,6 +195,11 @@ def _flatten_with_keys(t: NpuTensor) -> tuple[list[tuple[object, jax.Array]], St
 
 jax.tree_util.register_pytree_with_keys(
     NpuTensor, _flatten_with_keys, NpuTensor._unflatten, NpuTensor._flatten
+)
+register_for_checkpoints(
+    NpuTensor,
+    static=(Static.to_bytes, Static.from_bytes),
+    state=(np.asarray, lambda target, values: target._refilled(np.asarray(values), "the checkpoint")),
 )
 
 

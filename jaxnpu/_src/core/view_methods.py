@@ -108,12 +108,13 @@ class ViewMethods(Attributes):
         """
         return self._viewed(self._placement.view.permute(_spread(dims)))
 
-    def transpose(self, dim0: int | Sequence[int], dim1: int | None = None) -> Self:
-        """Swaps two axes. Given an order of all axes instead, as NumPy's functions give it, it permutes.
+    def transpose(self, dim0: int | Sequence[int] | None = None, dim1: int | None = None, *more: int) -> Self:
+        """Swaps two axes, as in PyTorch. Given an order of all axes, or nothing, it permutes as in NumPy.
 
         Args:
           dim0: one axis, or an order of all.
           dim1: the other axis.
+          *more: the rest of an order that is given one axis at a time.
 
         Returns:
           A view of the same storage.
@@ -123,7 +124,35 @@ class ViewMethods(Attributes):
         """
         if dim1 is None and isinstance(dim0, list | tuple):
             return self.permute(dim0)
-        return self._viewed(self._placement.view.transpose(dim0, dim1))
+        if dim0 is None and dim1 is None:
+            return self.T
+        view = self._placement.view
+        return self._viewed(view.permute((dim0, dim1, *more)) if more else view.transpose(dim0, dim1))
+
+    def swapaxes(self, axis1: int, axis2: int) -> Self:
+        """Swaps two axes.
+
+        Args:
+          axis1, axis2: the axes.
+
+        Returns:
+          A view of the same storage.
+
+        Raises:
+          IndexError: if an axis is out of range.
+        """
+        return self._viewed(self._placement.view.transpose(axis1, axis2))
+
+    def ravel(self, order: Literal["C", "F"] = "C") -> Self:
+        """The elements as a vector.
+
+        Args:
+          order: "C" reads row by row, and "F" column by column.
+
+        Returns:
+          A view, or a copy where no view will do.
+        """
+        return self.reshape(-1, order=order)
 
     @property
     def T(self) -> Self:

@@ -17,6 +17,8 @@ from jaxnpu._src.formats.ids import NZ_FAMILY, Format, FormatLike, parse_spellin
 from jaxnpu._src.formats.recipe import Recipe
 from jaxnpu._src.formats.table import FORMATS, FRACTAL_Z_OF_A_MATRIX, ORIGIN_OF, FormatSpec, spec_of
 
+_FLAX_LETTERS = str.maketrans("IO", "CN")  # of a kernel's input and output channels
+
 
 class Layout(NamedTuple):
     """How an array is stored.
@@ -39,7 +41,7 @@ class Layout(NamedTuple):
     ) -> "Layout":
         if not isinstance(axes, str | None):
             raise TypeError(f"axes must be a string such as 'NHWC', got {axes!r}")
-        axes = None if axes is None else axes.strip().upper()
+        axes = None if axes is None else axes.strip().upper().translate(_FLAX_LETTERS)
         (id, own_c0, own_groups), groups = parse_spelling(format), as_int(groups, "groups", at_least=1)
         if own_groups > 1 and groups not in (1, own_groups):
             raise ValueError(f"groups={groups} was given, but the format {format!r} has {own_groups} groups")

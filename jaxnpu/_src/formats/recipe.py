@@ -87,6 +87,17 @@ class Recipe:
     def followed_by(self, other: "Recipe") -> Self:
         return type(self)(self.shape, self.steps + other.steps)
 
+    def batched(self, batch: Shape) -> Self:
+        """The same steps for each entry of some leading axes."""
+
+        def widened(step: Step) -> Step:
+            argument = (*batch, *step.argument)
+            if step.operation == "permute":
+                argument = (*range(len(batch)), *(len(batch) + axis for axis in step.argument))
+            return Step(step.operation, argument, (*batch, *step.before))
+
+        return type(self)((*batch, *self.shape), tuple(map(widened, self.steps)))
+
     def inverse(self) -> Self:
         return type(self)(self.sizes, tuple(step.inverse() for step in reversed(self.steps)))
 

@@ -1,10 +1,11 @@
 """`save` and `load`."""
 
 import os
+import reprlib
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
@@ -23,20 +24,23 @@ from jaxnpu._src.placement.buffers import on_host
 if TYPE_CHECKING:
     from jaxnpu._src.core.tensor import NpuTensor
 
+_Tree = TypeVar("_Tree")
 
-def save(path: str | os.PathLike[str], tensors: Mapping[str, ArrayLike] | ArrayLike) -> None:
-    """Writes a dict of tensors as an ordinary safetensors file, whole or not at all.
+
+def save(path: str | os.PathLike[str], tensors: Any) -> None:
+    """Writes a tree of tensors as an ordinary safetensors file, whole or not at all.
 
     The file holds each storage as the device would, and its descriptor and view in the metadata.
     A path that ends in .npy or .bin takes one whole tensor, and holds only its storage.
 
     Args:
       path: a file that ends in .safetensors, .npy or .bin.
-      tensors: tensors or arrays by name, or a single one.
+      tensors: a tensor or an array, or any pytree of them, such as parameters with an optimiser's state. A
+        leaf's name is its keys, joined by dots. A list of numbers is one array.
 
     Raises:
-      ValueError: if that kind of file cannot hold them.
-      TypeError: if a name is no string, or a value is no array.
+      ValueError: if that kind of file cannot hold them, or two names coincide.
+      TypeError: if a leaf is no array, number or function.
       OSError: if the file cannot be written.
 
     >>> npu.save(tmp_path / "w.safetensors", {"w": npu.ones((15, 17), format="NZ").T})
@@ -45,12 +49,23 @@ def save(path: str | os.PathLike[str], tensors: Mapping[str, ArrayLike] | ArrayL
     ('FRACTAL_NZ', (17, 15), (1, 17))
     """
     path, stored, metadata = Path(path), {}, dict[str, str]()
-    for name, tensor in tensors.items() if isinstance(tensors, Mapping) else [(path.stem, tensors)]:
-        if not isinstance(name, str) or isinstance(tensor, Mapping):
-            raise TypeError(f"tensors must map names to tensors, got {name!r}: {type(tensor).__name__}")
+    for name, tensor in _named(tensors, path.stem):
+        if name in stored:
+            raise ValueError(f"two leaves of the tree would both be named {name!r}; rename a key")
         stored[name] = _stored(tensor, repr(name))
         metadata |= FROM_PYTORCH if is_torch(tensor) else {}
     write_file(path, Contents(stored, metadata=metadata))
+
+
+def _named(tree: Any, root: str) -> list[tuple[str, Any]]:
+    items = list(tree.items()) if isinstance(tree, Mapping) else [(root, tree)]
+    if all(isinstance(name, str) and (isinstance(x, np.ndarray) or is_torch(x)) for name, x in items):
+        return items
+    from jaxnpu._src.core.named_leaves import named_leaves  # here, since host arrays need no JAX
+
+    parts = [{key: part} for key, part in items] if isinstance(tree, Mapping) else [tree]
+    # With nothing to save, the error that follows names what was there instead.
+    return [item for part in parts for item in named_leaves(part, root)] or items
 
 
 def _stored(tensor: ArrayLike, name: str) -> StoredTensor:
@@ -59,6 +74,7 @@ def _stored(tensor: ArrayLike, name: str) -> StoredTensor:
     return StoredTensor(parse_dtype(data.dtype), placement, lambda: data)
 
 
+@overload
 def load(
     path: str | os.PathLike[str],
     *,
@@ -67,7 +83,19 @@ def load(
     format: FormatLike | None = None,
     c0: int | None = None,
     axes: str | None = None,
-) -> "NpuTensor | dict[str, NpuTensor]":
+) -> "NpuTensor | dict[str, NpuTensor]": ...
+@overload
+def load(path: str | os.PathLike[str], *, like: _Tree) -> _Tree: ...
+def load(
+    path: str | os.PathLike[str],
+    *,
+    shape: ShapeLike | str | None = None,
+    dtype: DTypeLike | None = None,
+    format: FormatLike | None = None,
+    c0: int | None = None,
+    axes: str | None = None,
+    like: Any = None,
+) -> Any:
     """Reads the tensors of a file, or of a folder of shards.
 
     The keywords describe a buffer that does not describe itself, and win over msprobe's file names.
@@ -80,13 +108,16 @@ def load(
       format: the format that the data is in.
       c0: the innermost block, where a flat buffer leaves it open.
       axes: what the logical axes mean, such as "NHWC", where a tiled buffer or a dump leaves it open.
+      like: a tree such as was saved, or its `jax.eval_shape`. The result has its structure, and each leaf its
+        library, format and sharding.
 
     Returns:
       A tensor from .npy, .bin, text or an ATB file. From a checkpoint, a dict of them, and from an operator
       dump one with the keys "input.0", "output.0" and so on. A warning names whatever is left out.
 
     Raises:
-      ValueError: if the file is damaged, of an unknown kind, or at odds with the keywords.
+      ValueError: if the file is damaged, of an unknown kind, or at odds with the keywords; if it lacks a
+        leaf of `like`, or has it in another shape or type.
       OSError: if it cannot be opened.
 
     >>> np.arange(256, dtype=np.float16).tofile(tmp_path / "golden.bin")
@@ -94,6 +125,7 @@ def load(
     [[0.0, 1.0], [16.0, 17.0]]
     """
     from jaxnpu._src.core.interface import from_storage  # here, since `save` needs no JAX
+    from jaxnpu._src.core.named_leaves import into_tree
 
     told = Description.parse(shape, dtype, told_layout(format, c0, axes=axes).as_label())
     contents, tensors = open_file(Path(path), told), {}
@@ -113,6 +145,13 @@ def load(
             data, placement = np.asarray(tensor.read().values(), order="C"), place_default(tensor.shape)
         data.flags.writeable = False
         tensors[name] = from_storage(data, placement)
+    loaded = tensors if contents.is_checkpoint else next(iter(tensors.values()))
+    if like is not None:
+        try:
+            loaded, unused = into_tree(tensors, like, Path(path).stem)
+        except ValueError as error:
+            raise ValueError("; ".join([f"cannot load {path} into like: {error}", *notes])) from None
+        notes += [f"like has no place for {len(unused)} tensors: {reprlib.repr(unused)}"] if unused else []
     if notes:
         warnings.warn(f"in {path}, " + "; ".join(notes), stacklevel=2)
-    return tensors if contents.is_checkpoint else tensors.popitem()[1]
+    return loaded

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxnpu._src.base.caller import warn
 from jaxnpu._src.base.dtypes import ElementType
-from jaxnpu._src.base.shapes import Shape, inverse_order
+from jaxnpu._src.base.shapes import Shape, row_major
 from jaxnpu._src.formats.ids import NZ_FAMILY, Format, FormatLike
 from jaxnpu._src.formats.layout import Layout, recipe_for
 from jaxnpu._src.formats.table import ORIGIN_OF, PLAIN_FORMATS
@@ -154,9 +154,26 @@ def _as_permuted_view(held: CannDescriptor) -> Placement | None:
     axes, logical = layout.axes or "", layout.spec.logical
     if not layout.spec.tiled or layout.groups > 1 or sorted(axes) != sorted(logical):
         return None
-    order = [axes.index(name) for name in logical]
-    base = tuple(shape[axis] for axis in order)
+    base, view = _named_view(shape, axes, logical)
     if not can_hold(layout.format, base):
         return None
-    descriptor = Descriptor(layout.format, ORIGIN_OF[layout.format], base, held.storage_sizes)
-    return Placement(descriptor, View.whole(base).permute(inverse_order(order)))
+    return Placement(Descriptor(layout.format, ORIGIN_OF[layout.format], base, held.storage_sizes), view)
+
+
+def place_with_axes(shape: Shape, layout: Layout, dtype: np.dtype) -> Placement:
+    """A new tensor of `shape`, as a view of a base whose axes are in the order that the format needs."""
+    check_tensor_layout(layout)
+    layout.recipe(shape, dtype)  # checks the axes
+    format, axes, order = layout.format, layout.axes or "", layout.spec.logical
+    if format == Format.FRACTAL_Z and axes == "ND":
+        axes = "CN"
+    if order.startswith("*") or axes == "ND":
+        return place_new(shape, format, dtype, layout.c0)
+    base, view = _named_view(shape, axes, "NHWC" if format == Format.NHWC else order)
+    return Placement(place_new(base, format, dtype, layout.c0).descriptor, view)
+
+
+def _named_view(shape: Shape, axes: str, order: str) -> tuple[Shape, View]:
+    """A base with the axes `order`, of size 1 where `axes` lacks them, and its view with `axes`."""
+    base = tuple(shape[axes.index(name)] if name in axes else 1 for name in order)
+    return base, View(shape, tuple(row_major(base)[order.index(name)] for name in axes))

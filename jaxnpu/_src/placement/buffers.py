@@ -11,8 +11,6 @@ import numpy as np
 from jaxnpu._src.base.arrays import is_tensor, to_numpy
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.executor import run
-from jaxnpu._src.formats.ids import NZ_FAMILY
-from jaxnpu._src.formats.layout import recipe_for
 from jaxnpu._src.placement.allocation import place_default
 from jaxnpu._src.placement.descriptor import AnyPlacement, CannDescriptor, Descriptor, Placement
 
@@ -64,16 +62,14 @@ def on_host(x: Any, name: str = "t") -> HostBuffer:
 
 def padded_shape(descriptor: Descriptor | CannDescriptor) -> Shape:
     """The base with each axis as long as it could be in the same storage."""
-    base, layout = descriptor.base_sizes, descriptor.layout
-    column = layout.format in NZ_FAMILY and len(base) == 1 and isinstance(descriptor, Descriptor)
-    if not descriptor.recipe().pads or layout.groups > 1 or column or not descriptor.elements:
+    base = descriptor.base_sizes
+    if not descriptor.recipe().pads or descriptor.layout.groups > 1 or not descriptor.elements:
         return base
 
     def fits(axis: int, size: int) -> bool:
         try:
-            return (
-                recipe_for(layout, (*base[:axis], size, *base[axis + 1 :])).sizes == descriptor.storage_sizes
-            )
+            longer = descriptor._replace(base_sizes=(*base[:axis], size, *base[axis + 1 :]))
+            return longer.recipe().sizes == descriptor.storage_sizes
         except ValueError:
             return False
 

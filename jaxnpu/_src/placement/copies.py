@@ -140,7 +140,7 @@ def place_bitcast(source: Placement, old_dtype: np.dtype, dtype: np.dtype) -> Pl
         (*(recount(stride, "each other stride") for stride in view.strides[:-1]), 1),
         recount(view.offset, "the offset"),
     )
-    if old.format in NZ_FAMILY and len(old.base_sizes) > 1:
+    if old.format in NZ_FAMILY and len(old.base_sizes) > 1 and not old.extra_axes:
         storage = recount_last(old.storage_sizes, "C0")
         variant = NZ_VARIANTS.get(storage[-1]) if old.format != Format.FRACTAL_NZ else None
         format = variant if variant and variant != Format.FRACTAL_NZ_C0_8 else Format.FRACTAL_NZ

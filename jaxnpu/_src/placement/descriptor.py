@@ -4,6 +4,7 @@ The *base* is the logical array that a whole storage holds. A view's strides cou
 never of the tiles. The record is that of torch_npu/csrc/framework/StorageDescHelper.cpp.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
@@ -44,11 +45,27 @@ class Descriptor(NamedTuple):
         """The elements that views can address."""
         return math.prod(self.base_sizes)
 
+    @property
+    def extra_axes(self) -> int:
+        """The batch axes that `vmap` or `scan` put before a format without any. -1 if it took axis N."""
+        is_batch_of_matrices = (
+            self.format in NZ_FAMILY and len(self.storage_sizes) == len(self.base_sizes) + 2
+        )
+        if not self.is_internal or is_batch_of_matrices:
+            return 0
+        return len(self.storage_sizes) - len(FORMATS[self.format].storage_axes)
+
+    @property
+    def stores_first_axis_whole(self) -> bool:
+        """Whether the format lets the base's first axis be the storage's first axis too."""
+        spec = FORMATS[self.format]
+        if not self.is_internal or len(self.storage_sizes) > len(spec.storage_axes):
+            return True
+        return spec.storage_axes[0] == "N" and len(self.base_sizes) == len(spec.logical)
+
     def recipe(self) -> Recipe:
         """The steps from the base to the storage."""
-        if self.is_internal:
-            return _internal_recipe(self.layout, self.base_sizes)
-        return Recipe(self.base_sizes).then("reshape", self.storage_sizes)
+        return _recipe_of(self)
 
 
 class CannDescriptor(NamedTuple):
@@ -102,6 +119,18 @@ class Placement(NamedTuple, Generic[_D]):
 
 
 AnyPlacement = Placement[Descriptor | CannDescriptor]
+
+
+@functools.lru_cache(maxsize=4096)
+def _recipe_of(descriptor: Descriptor) -> Recipe:
+    base, extra = descriptor.base_sizes, descriptor.extra_axes
+    if not descriptor.is_internal:
+        return Recipe(base).then("reshape", descriptor.storage_sizes)
+    if extra < 0 and FORMATS[descriptor.format].storage_axes[0] == "N":
+        one = Recipe(base).then("reshape", (1, *base)).followed_by(recipe_for(descriptor.layout, (1, *base)))
+        return one.then("reshape", one.sizes[1:])
+    extra = max(extra, 0)
+    return _internal_recipe(descriptor.layout, base[extra:]).batched(base[:extra])
 
 
 def _internal_recipe(layout: Layout, sizes: Shape) -> Recipe:

@@ -1,28 +1,32 @@
-"""How a matrix's cells map to tiles and memory."""
+"""How the plane that a format tiles maps to memory."""
 
+import itertools
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.arrays import ArrayLike, require
 from jaxnpu._src.base.shapes import ceil_div, unravel
-from jaxnpu._src.formats.ids import NZ_FAMILY, Format
-from jaxnpu._src.formats.table import TILE_ROWS
-from jaxnpu._src.placement.buffers import padded_shape, placement_of
+from jaxnpu._src.placement.buffers import placement_of
 from jaxnpu._src.placement.descriptor import AnyPlacement
+from jaxnpu._src.placement.planes import GAP, Plane, Side, in_view, plane_of
 from jaxnpu._src.plot.canvas import colours, label, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_CELLS = 256  # along one side; longer sides are sampled
+_MOST_CELLS = 64  # along one side of the plane
+_MOST_MEMORY = 2**15  # elements, up to which the whole storage is drawn too
 _OUTSIDE_VIEW = 0.25  # opacity
 
 
 def layout(t: ArrayLike) -> "Figure":
-    """The tensor's base coloured by address, beside its memory. Grey is padding; pale is outside the view.
+    """The plane that the format tiles, coloured by address. Grey is padding, and pale is outside the view.
+
+    That is the last two axes of a matrix, pixels by channels of an image, and N by C of a convolution weight.
+    A small storage is drawn beside it. Of a large plane, the first and last tiles are drawn.
 
     Args:
       t: a tensor or an array. Its values are not read.
@@ -51,74 +55,82 @@ def draw_placement(placement: AnyPlacement) -> "Figure":
         title += (
             f"\nview of shape {view.shape}, strides {view.strides}, offset {view.offset}; the rest is pale"
         )
-    figure = new_figure(10, 4.2, title)
-
-    # Axes that a format tiles stay apart, and those before them are stacked as rows.
-    is_matrix = descriptor.format in (*NZ_FAMILY, Format.FRACTAL_ZZ) and len(base) > 1
-    split = 2 if len(base) > 3 and not is_matrix else max(len(base) - 1, 0)
-    rows, columns = math.prod(base[:split]), math.prod(base[split:])
-    single = is_matrix and rows == base[-2]
-    height, width = padded_shape(descriptor)[-2:] if single else (rows, columns)
-    step = (ceil_div(height, _MOST_CELLS), ceil_div(width, _MOST_CELLS))
-    row, column = np.meshgrid(np.arange(0, height, step[0]), np.arange(0, width, step[1]), indexing="ij")
-    real = (row < rows) & (column < columns)
-    flat = np.where(real, row * columns + column, 0)
-    address = np.where(real, descriptor.recipe().locate(unravel(flat, base)), np.nan)
-    opacity = np.where(_in_view(placement, flat) | ~real, 1, _OUTSIDE_VIEW)
-
-    complete = step == (1, 1) and stored <= 16 * _MOST_CELLS**2
-    panels = figure.subplots(1, 1 + complete, squeeze=False)[0]
-    style = {
-        "cmap": colours("viridis"),
-        "vmin": 0,
-        "vmax": max(stored - 1, 1),
-        "aspect": "auto",
-        "interpolation": "nearest",
-    }
-    image = panels[0].imshow(address, alpha=opacity, extent=(0, width, height, 0), **style)
-    names = [
-        f"axes {', '.join(map(str, part))}" if len(part) > 1 else "".join(f"axis {a}" for a in part)
-        for part in (range(split, len(base)), range(split))
-    ]
-    label(
-        panels[0],
-        "Logical cells" + ("" if step == (1, 1) else f", sampled every {step[0]} x {step[1]}"),
-        *names,
+    plane, has_memory = plane_of(placement, _MOST_CELLS), stored <= _MOST_MEMORY
+    figure = new_figure(10 if has_memory else 7.5, 4.6 if len(plane.address) > 1 else 2.4, title)
+    panels = figure.subplots(1, 1 + has_memory, squeeze=False)[0]
+    # Colours are spread evenly over the addresses that are drawn, however far apart their tiles lie.
+    drawn = np.arange(stored) if has_memory else np.unique(plane.address[~np.isnan(plane.address)])
+    shades = np.linspace(0, 1, len(drawn))
+    scale = (lambda a: np.interp(a, drawn, shades), lambda shade: np.interp(shade, shades, drawn))
+    norm = (
+        require("matplotlib.colors", "plot").FuncNorm(scale, drawn[0], drawn[-1]) if not has_memory else None
     )
-    if single and step == (1, 1):
-        _outline_tiles(panels[0], address, descriptor.storage_sizes[-2], descriptor.storage_sizes[-1])
-    if complete:
-        line = (
-            TILE_ROWS * descriptor.storage_sizes[-1] if is_matrix else 2 ** math.ceil(math.log2(stored) / 2)
-        )
-        memory = np.full((2, ceil_div(stored, line), line), [[[np.nan]], [[1]]])
-        at = address[real].astype(int)
-        memory[:, at // line, at % line] = at, opacity[real]
-        memory[1].ravel()[stored:] = 0
-        panels[1].imshow(memory[0], alpha=memory[1], **style)
-        label(panels[1], "Memory, with padding in grey", f"address mod {line}", f"address // {line}")
-    figure.colorbar(image, ax=panels, label="address, in elements")
+    style = {"cmap": colours("viridis"), "aspect": "auto", "interpolation": "nearest"}
+    style |= {"norm": norm} if norm and len(drawn) > 1 else {"vmin": 0, "vmax": max(stored - 1, 1)}
+    image = _draw_plane(panels[0], plane, style)
+    if has_memory:
+        _draw_memory(panels[1], placement, plane, style)
+    ticks = np.unique(drawn[np.linspace(0, len(drawn) - 1, 5).astype(int)])
+    figure.colorbar(image, ax=panels, label="address, in elements", ticks=ticks, format="{x:,.0f}")
     return figure
 
 
-def _in_view(placement: AnyPlacement, flat: np.ndarray) -> np.ndarray | bool:
-    descriptor, view = placement
-    if placement.is_whole:
-        return True
-    touched = np.zeros(descriptor.elements, np.bool_)
-    view.over(touched)[...] = True
-    return touched[flat]
+def _draw_plane(axes: "Axes", plane: Plane, style: dict[str, Any]) -> Any:
+    (height, width), rows, columns = plane.address.shape, plane.rows, plane.columns
+    opacity = np.where(plane.in_view, 1, _OUTSIDE_VIEW)
+    image = axes.imshow(plane.address, alpha=opacity, extent=(0, width, height, 0), **style)
+    cut = ", first and last parts" if plane.is_gap.any() else ""
+    label(axes, f"Cells of {plane.caption}{cut}", columns.name, rows.name)
+    axes.hlines(rows.borders[1:], 0, width, color="white")
+    axes.vlines(columns.borders[1:], 0, height, color="white")
+    for side, span, set_ticks in (
+        (rows, axes.axhspan, axes.set_yticks),
+        (columns, axes.axvspan, axes.set_xticks),
+    ):
+        if (gap := np.flatnonzero(side.shown == GAP)).size:
+            span(gap[0], gap[-1] + 1, facecolor="white", edgecolor="grey", hatch="//", linewidth=0, zorder=3)
+        ticks = _ticks(side)
+        set_ticks(np.add(ticks, 0.5), [f"{side.shown[at]:,}" for at in ticks], size=8)
+    if (rows.tile or columns.tile) and len(rows.borders) * len(columns.borders) <= 32:
+        box = {"boxstyle": "round", "color": "white", "alpha": 0.85}
+        for row, column in itertools.product(rows.borders, columns.borders):
+            middle = column + _stretch(columns, column) / 2, row + _stretch(rows, row) / 2
+            text = f"from {plane.address[row, column]:,.0f}"
+            axes.text(*middle, text, ha="center", va="center", size=8, bbox=box)
+    return image
 
 
-def _outline_tiles(axes: "Axes", address: np.ndarray, rows: int, columns: int) -> None:
-    height, width = address.shape
-    axes.hlines(range(rows, height, rows), 0, width, color="white")
-    axes.vlines(range(columns, width, columns), 0, height, color="white")
-    corners = address[::rows, ::columns]
-    if corners.size <= 48:
-        for (down, across), first in np.ndenumerate(corners):
-            place = ((across + 0.5) * columns, (down + 0.5) * rows)
-            box = {"boxstyle": "round", "color": "white", "alpha": 0.8}
-            axes.text(
-                *place, f"tile {int(first) // (rows * columns)}", ha="center", va="center", size=8, bbox=box
-            )
+def _stretch(side: Side, start: int) -> int:
+    """The cells from a border to the next one, or to the gap."""
+    ends = [*side.borders, *np.flatnonzero(side.shown == GAP), len(side.shown)]
+    return int(min(end for end in ends if end > start)) - start
+
+
+def _ticks(side: Side) -> list[int]:
+    """The start of each tile, and the last cell that holds a value."""
+    if not side.axes:
+        return []
+    last = int(np.flatnonzero(side.shown == side.size - 1)[0])
+    starts = side.borders[:: ceil_div(len(side.borders), 8)]
+    return [*(at for at in starts if last - at > len(side.shown) // 12), last]
+
+
+def _draw_memory(axes: "Axes", placement: AnyPlacement, plane: Plane, style: dict[str, Any]) -> None:
+    descriptor = placement.descriptor
+    stored, positions = math.prod(descriptor.storage_sizes), np.arange(descriptor.elements)
+    if plane.rows.tile and plane.columns.tile:
+        line, unit = plane.rows.tile * plane.columns.tile, "a tile"
+    else:
+        line = plane.columns.tile or 2 ** math.ceil(math.log2(stored) / 2)
+        unit = f"{line} elements"
+    at = np.broadcast_to(
+        descriptor.recipe().locate(unravel(positions, descriptor.base_sizes)), positions.shape
+    )
+    address, opacity = np.full((2, ceil_div(stored, line) * line), [[np.nan], [1]])
+    address[at], opacity[at], opacity[stored:] = (
+        at,
+        np.where(in_view(placement, positions), 1, _OUTSIDE_VIEW),
+        0,
+    )
+    axes.imshow(address.reshape(-1, line), alpha=opacity.reshape(-1, line), **style)
+    label(axes, f"All memory, {unit} to a line", f"address mod {line}", f"address // {line}")

@@ -29,7 +29,7 @@ def _magnitude(code: int) -> float:
 
 @functools.cache
 def _tables() -> tuple[np.ndarray, np.ndarray]:
-    """The code for the leading bits of each float32 magnitude, and the value of each code."""
+    """The code for the leading bits of each float32 magnitude, and the bits of each code's value."""
     magnitudes = np.array([_magnitude(code) for code in range(128)], np.float32)
     order = np.argsort(magnitudes)
     ties = ((magnitudes[order[:-1]] + magnitudes[order[1:]]) / 2).view(np.int32) >> _UNSEEN_BITS
@@ -37,7 +37,7 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     magnitudes[_INFINITY] = np.inf
     values = np.concatenate([magnitudes, -magnitudes])
     values[_NAN] = np.nan
-    return codes.astype(np.uint8), values
+    return codes.astype(np.uint8), values.view(np.int32)
 
 
 def to_hifloat8(x: ArrayT) -> ArrayT:
@@ -83,4 +83,4 @@ def from_hifloat8(codes: ArrayT) -> ArrayT:
     (xp, give), (array,) = taken(codes)
     if array.dtype.name not in ("uint8", "hifloat8"):
         raise TypeError(f"codes must be uint8, got {array.dtype}")
-    return give(xp.asarray(_tables()[1])[array.view(np.uint8).astype(np.int32)])
+    return give(xp.asarray(_tables()[1])[array.view(np.uint8).astype(np.int32)].view(np.float32))

@@ -1,7 +1,8 @@
 """The devices whose Philox stream is known, and how each spreads a draw over its threads."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal, NamedTuple
 
 from jaxnpu._src.base.shapes import as_int, ceil_div
@@ -95,6 +96,15 @@ def parse_device(device: DeviceLike) -> Device:
     raise ValueError(
         f"unknown device {name!r}; the devices are {', '.join(DEVICES)}, or Gpu(sm_count, threads_per_sm)"
     )
+
+
+def device_as_text(device: Device) -> str:
+    return json.dumps(astuple(device) if isinstance(device, Gpu) else device)
+
+
+def device_from_text(text: str | bytes) -> Device:
+    device = json.loads(text)
+    return parse_device(Gpu(*device) if isinstance(device, list) else device)
 
 
 def device_spec(device: Device) -> DeviceSpec:

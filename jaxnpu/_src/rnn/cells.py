@@ -35,7 +35,8 @@ _rounded.defjvp(lambda dtype, primals, tangents: (_rounded(primals[0], dtype), t
 def linear(x: jax.Array, weights: Weights, name: str) -> jax.Array:
     """In full precision: a GPU would otherwise round float32 operands to TF32."""
     product = jnp.matmul(x, weights[f"weight_{name}"], precision="highest")
-    return product + weights[f"bias_{name}"] if f"bias_{name}" in weights else product
+    bias = weights.get(f"bias_{name}")
+    return product if bias is None else product + jnp.broadcast_to(bias, product.shape)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Cell(abc.ABC):
     def prepare(self, weights: Weights) -> Weights:
         """The parameters of one layer and direction, as the steps take them."""
         return {name: value.T for name, value in weights.items()}
+
+    def step(self, x: jax.Array, state: State, weights: Weights) -> State:
+        projection = {name: value for name, value in weights.items() if name == "weight_hr"}
+        return self.advance(self.sums(x, state[0], weights), state, projection)
 
     @abc.abstractmethod
     def sums(self, x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array: ...

@@ -1,27 +1,19 @@
-"""`lstm`, `gru` and the NPU's own LSTM operator: their arguments checked, and their results shaped."""
+"""`lstm`, `gru` and the NPU's own LSTM operator."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any, Literal, TypeVar, get_args, overload
+from typing import Any, TypeVar, overload
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
 
 from jaxnpu._src.base.arrays import ArrayLike
-from jaxnpu._src.base.shapes import Shape
-from jaxnpu._src.core.inputs import as_array, is_concrete
+from jaxnpu._src.core.inputs import as_array
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.random.draws import check_rule
-from jaxnpu._src.random.threefry.keys import key_words
-from jaxnpu._src.rnn.cells import Cell, Gru, Lstm, State
+from jaxnpu._src.rnn.calls import Gradient, as_dropout, as_pair, run_layers
+from jaxnpu._src.rnn.cells import Gru, Lstm
 from jaxnpu._src.rnn.lengths import as_counts
-from jaxnpu._src.rnn.network import Dropout, Network, run_dense, run_packed
-from jaxnpu._src.rnn.packed import PackedSequence, as_packed, in_kind_of, packed_shape, with_data
-from jaxnpu._src.rnn.weights import Params, ParamsLike, architecture_of
+from jaxnpu._src.rnn.packed import PackedSequence, in_kind_of
+from jaxnpu._src.rnn.weights import ParamsLike
 
-Gradient = Literal["fast", "plain"]
 LstmState = tuple[ArrayLike, ArrayLike]
 _Data = TypeVar("_Data", bound=NpuTensor | jax.Array)
 
@@ -32,6 +24,7 @@ def lstm(
     x: PackedSequence[_Data],
     state: LstmState | None = None,
     *,
+    lengths: ArrayLike | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     key: jax.Array | None = None,
@@ -43,6 +36,7 @@ def lstm(  # type: ignore[overload-overlap]
     x: NpuTensor,
     state: LstmState | None = None,
     *,
+    lengths: ArrayLike | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     key: jax.Array | None = None,
@@ -54,6 +48,7 @@ def lstm(
     x: ArrayLike,
     state: LstmState | None = None,
     *,
+    lengths: ArrayLike | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     key: jax.Array | None = None,
@@ -64,6 +59,7 @@ def lstm(
     x: PackedSequence | ArrayLike,
     state: LstmState | None = None,
     *,
+    lengths: ArrayLike | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     key: jax.Array | None = None,
@@ -79,6 +75,7 @@ def lstm(
       params: from `init_lstm` or `from_state_dict`, as arrays or as tensors in any format.
       x: a `PackedSequence`; [T, B, I], or [B, T, I] with `batch_first`; or one sequence [T, I].
       state: (h, c), each [layers * directions, B, size] in the caller's order. Zero by default.
+      lengths: of a padded batch, from 0 to T. Each final state is then that of its sequence's last step.
       batch_first: whether a padded batch is [B, T, ...] and not [T, B, ...].
       dropout: the probability of dropping an output of each layer but the last. It needs `key`.
       key: a threefry key, for dropout.
@@ -96,9 +93,9 @@ def lstm(
     >>> y.data.shape, h.shape
     ((14, 16), (1, 3, 16))
     """
-    if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
-        raise TypeError(f"state must be a pair (h, c), got a {type(state).__name__}")
-    y, (h, c) = _run(Lstm, params, x, state, batch_first, _dropout(dropout, key), gradient)
+    y, (h, c) = run_layers(
+        Lstm, params, x, as_pair(state), lengths, batch_first, as_dropout(dropout, key), gradient
+    )
     return y, (h, c)
 
 
@@ -108,6 +105,7 @@ def gru(
     x: PackedSequence[_Data],
     state: ArrayLike | None = None,
     *,
+    lengths: ArrayLike | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     key: jax.Array | None = None,
@@ -119,6 +117,7 @@ def gru(  # type: ignore[overload-overlap]
     x: NpuTensor,
     state: ArrayLike | None = None,
     *,
+    lengths: ArrayLike | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     key: jax.Array | None = None,
@@ -130,6 +129,7 @@ def gru(
     x: ArrayLike,
     state: ArrayLike | None = None,
     *,
+    lengths: ArrayLike | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     key: jax.Array | None = None,
@@ -140,6 +140,7 @@ def gru(
     x: PackedSequence | ArrayLike,
     state: ArrayLike | None = None,
     *,
+    lengths: ArrayLike | None = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     key: jax.Array | None = None,
@@ -151,6 +152,7 @@ def gru(
       params: from `init_lstm`, `init_gru` or `from_state_dict`, as arrays or as tensors in any format.
       x: a `PackedSequence`; [T, B, I], or [B, T, I] with `batch_first`; or one sequence [T, I].
       state: h, [layers * directions, B, H] in the caller's order. Zero by default.
+      lengths: of a padded batch, from 0 to T. Each final state is then that of its sequence's last step.
       batch_first: whether a padded batch is [B, T, ...] and not [T, B, ...].
       dropout: the probability of dropping an output of each layer but the last. It needs `key`.
       key: a threefry key, for dropout.
@@ -167,8 +169,15 @@ def gru(
     >>> y.shape, h.shape
     ((6, 32), (2, 16))
     """
-    y, (h,) = _run(
-        Gru, params, x, None if state is None else (state,), batch_first, _dropout(dropout, key), gradient
+    y, (h,) = run_layers(
+        Gru,
+        params,
+        x,
+        None if state is None else (state,),
+        lengths,
+        batch_first,
+        as_dropout(dropout, key),
+        gradient,
     )
     return y, h
 
@@ -235,83 +244,3 @@ def lstm_kernel(
     y, (h, c) = lstm(params, packed, state, gradient=gradient)
     rows = y.data.reshape(steps, batch, -1) if isinstance(batch_sizes, NpuTensor) else y.data
     return in_kind_of(data, rows), in_kind_of(data, h), in_kind_of(data, c)
-
-
-def _dropout(p: float, key: jax.Array | None) -> Dropout:
-    check_rule(lambda p: (p >= 0) & (p <= 1), "dropout must lie in [0, 1]", p)
-    if is_concrete(p) and p == 0:
-        return None
-    if key is None:
-        raise ValueError(f"dropout={p} needs a key; to evaluate, leave dropout at 0")
-    return key_words(key), as_array(p, "dropout", np.float32)
-
-
-def _run(
-    kind: type[Cell],
-    given: ParamsLike,
-    x: Any,
-    state: Sequence[ArrayLike] | None,
-    batch_first: bool,
-    dropout: Dropout,
-    gradient: Gradient,
-) -> tuple[Any, tuple[Any, ...]]:
-    if gradient not in get_args(Gradient):
-        raise ValueError(f"gradient must be 'fast' or 'plain', got {gradient!r}")
-    x = as_packed(x) if hasattr(x, "batch_sizes") else x
-    architecture, source = architecture_of(given, kind.gates), x.data if isinstance(x, PackedSequence) else x
-    params, values = {key: as_array(value, key) for key, value in given.items()}, as_array(source)
-    if values.dtype.name not in ("float16", "bfloat16", "float32", "float64"):
-        raise TypeError(f"x must be float16, bfloat16, float32 or float64, got {values.dtype}")
-    ranks, shapes = ((2,), "packed data [rows, I]") if source is not x else ((2, 3), "[T, B, I] or [T, I]")
-    if values.ndim not in ranks or values.shape[-1] != architecture.input_size or 0 in values.shape:
-        raise ValueError(
-            f"x must be {shapes}, not empty, with the I = {architecture.input_size} features that "
-            f"weight_ih_l0 takes; got shape {values.shape}"
-        )
-    net = Network(kind(values.dtype), architecture, gradient == "fast")
-    if isinstance(x, PackedSequence):
-        rows = packed_shape(x)
-        start = _initial(net, state, (rows.batch,))
-        y, final = run_packed(net, rows, params, values, x.batch_sizes, x.sorted_indices, start, dropout)
-        return with_data(x, in_kind_of(source, y)), tuple(in_kind_of(source, part) for part in final)
-    if values.ndim == 2:
-        start = tuple(part[:, None] for part in _initial(net, state, ()))
-        y, final = jax.tree.map(lambda a: a[:, 0], _dense(net, params, values[:, None], start, dropout))
-    else:
-        values = values.swapaxes(0, 1) if batch_first else values
-        y, final = _dense(net, params, values, _initial(net, state, values.shape[1:2]), dropout)
-        y = y.swapaxes(0, 1) if batch_first else y
-    return in_kind_of(x, y), tuple(in_kind_of(x, part) for part in final)
-
-
-def _dense(
-    net: Network, params: Params, x: jax.Array, state: State, dropout: Dropout
-) -> tuple[jax.Array, State]:
-    """On an explicit mesh, the results are sharded by batch as `x` is, and XLA arranges the rest."""
-    sharding = jax.typeof(x).sharding
-    if not sharding.mesh.explicit_axes:
-        return run_dense(net, params, x, state, dropout)
-    by_batch = PartitionSpec(None, sharding.spec[1], None)
-    run = jax.sharding.auto_axes(
-        functools.partial(run_dense, net), out_sharding=(by_batch, (by_batch,) * len(state))
-    )
-    return run(params, x, state, dropout)
-
-
-def _initial(net: Network, state: Sequence[ArrayLike] | None, batch: Shape) -> State:
-    architecture = net.architecture
-    sizes = {"h": architecture.output_size} | (
-        {"c": architecture.hidden_size} if isinstance(net.cell, Lstm) else {}
-    )
-    shapes = {
-        name: (architecture.layers * architecture.directions, *batch, size) for name, size in sizes.items()
-    }
-    if state is None:
-        return tuple(jnp.zeros(shape, net.cell.dtype) for shape in shapes.values())
-    parts = tuple(as_array(part, f"state {name}") for part, name in zip(state, shapes, strict=True))
-    for part, (name, shape) in zip(parts, shapes.items(), strict=True):
-        if part.shape != shape:
-            raise ValueError(
-                f"state {name} must have shape {shape}, layers * directions first; got {part.shape}"
-            )
-    return parts

@@ -1,34 +1,28 @@
-"""The `PackedSequence` pytree, and where its two layouts put each token."""
+"""The `PackedSequence` pytree."""
 
 import dataclasses
-import functools
-from typing import Any, Generic, Literal, get_args, overload
+import json
+from typing import Any, Generic, overload
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
 from typing_extensions import TypeVar
 
-from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.arrays import ArrayLike, PackedBase, to_numpy
 from jaxnpu._src.base.shapes import as_int
-from jaxnpu._src.core.inputs import as_array
-from jaxnpu._src.core.interface import from_values
+from jaxnpu._src.core.checkpoints import register_for_checkpoints
+from jaxnpu._src.core.inputs import as_array, as_array_or_ids, is_concrete
+from jaxnpu._src.core.interface import from_values, refilled
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.rnn.lengths import as_counts, check_batch_sizes, is_sound
+from jaxnpu._src.rnn.lengths import as_counts, check_batch_sizes
+from jaxnpu._src.rnn.rows import PackedLayout, PackedShape, check_layout, lengths_of, mask_of, relaid
 
-PackedLayout = Literal["compact", "npu"]
 _Data = TypeVar("_Data", bound=NpuTensor | jax.Array, default=NpuTensor | jax.Array, covariant=True)
 _LEAVES = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
 
 
-def check_layout(layout: PackedLayout) -> None:
-    if layout not in get_args(PackedLayout):
-        raise ValueError(f"layout must be 'compact' or 'npu', got {layout!r}")
-
-
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
-class PackedSequence(Generic[_Data]):
+class PackedSequence(PackedBase, Generic[_Data]):
     """A batch of sequences, step by step, with the longest first. `pack_padded_sequence` makes one.
 
     Attributes:
@@ -92,11 +86,13 @@ class PackedSequence(Generic[_Data]):
             order = np.arange(max(sizes[0], 1))
         else:
             raise ValueError("batch_sizes is traced, so sorted_indices is needed to tell the batch size")
+        if unsorted_indices is not None:
+            _check_inverse(as_counts(unsorted_indices, "unsorted_indices"), order)
         fields = {
-            "data": data if isinstance(data, NpuTensor) else as_array(data, "data"),
-            "batch_sizes": _as_leaf(sizes),
-            "sorted_indices": _as_leaf(order),
-            "unsorted_indices": _as_leaf(order.argsort()),
+            "data": _as_data(data),
+            "batch_sizes": as_leaf(sizes),
+            "sorted_indices": as_leaf(order),
+            "unsorted_indices": as_leaf(order.argsort()),
             "layout": layout,
             "capacity": None if capacity is None else as_int(capacity, "capacity", at_least=1),
         }
@@ -104,13 +100,42 @@ class PackedSequence(Generic[_Data]):
         packed_shape(self)
 
     @property
+    def lengths(self) -> jax.Array:
+        """The length of each sequence, in the caller's order. After bad traced lengths, all are -1."""
+        return lengths_of(self.batch_sizes, self.unsorted_indices, packed_shape(self))
+
+    @overload
+    def replace(self, *, data: NpuTensor) -> "PackedSequence[NpuTensor]": ...  # type: ignore[overload-overlap]
+    @overload
+    def replace(self, *, data: ArrayLike) -> "PackedSequence[jax.Array]": ...
+    def replace(self, *, data: ArrayLike) -> "PackedSequence[Any]":
+        """The same sequences with other data in each row, such as the embeddings of their ids.
+
+        Args:
+          data: an array or a tensor with as many rows.
+
+        Returns:
+          The new batch.
+
+        Raises:
+          ValueError: if `data` has another number of rows.
+
+        >>> ids = npu.rnn.pack_sequence([[0, 2], [1]])
+        >>> ids.replace(data=jnp.eye(3)[ids.data]).data.shape
+        (3, 3)
+        """
+        data = _as_data(data)
+        if data.shape[:1] != self.data.shape[:1]:
+            raise ValueError(f"data must keep the batch's {self.data.shape[0]} rows, got shape {data.shape}")
+        return with_data(self, data)
+
+    @property
     def mask(self) -> jax.Array:
         """Whether each row of `data` is a token. After bad traced lengths all are, so that NaN shows."""
-        rows = packed_shape(self)
-        return rows.tokens(self.batch_sizes)[2] | ~rows.is_sound(self.batch_sizes)
+        return mask_of(self.batch_sizes, packed_shape(self))
 
     def to_layout(self, layout: PackedLayout) -> "PackedSequence[_Data]":
-        """The same batch in either layout. PackedShape that are no token become zero.
+        """The same batch in either layout. Rows that are no token become zero.
 
         Args:
           layout: "compact", or "npu", which keeps all T B rows.
@@ -130,7 +155,7 @@ class PackedSequence(Generic[_Data]):
             return self
         old = packed_shape(self)
         new = PackedShape.of(layout, old.steps, old.batch, old.capacity)
-        data = in_kind_of(self.data, _relaid(as_array(self.data), self.batch_sizes, old, new))
+        data = in_kind_of(self.data, relaid(as_array(self.data), self.batch_sizes, old, new))
         return assemble(
             data, self.batch_sizes, self.sorted_indices, self.unsorted_indices, layout, old.capacity
         )
@@ -143,7 +168,16 @@ def as_packed(packed: Any) -> PackedSequence[Any]:
     return packed if isinstance(packed, PackedSequence) else PackedSequence(*packed)
 
 
-def _as_leaf(counts: ArrayLike) -> jax.Array:
+def _as_data(data: ArrayLike) -> NpuTensor | jax.Array:
+    return data if isinstance(data, NpuTensor) else as_array_or_ids(data, "data")
+
+
+def _check_inverse(ranks: jax.Array | np.ndarray, order: jax.Array | np.ndarray) -> None:
+    if ranks.shape != order.shape or (is_concrete((ranks, order)) and (ranks != order.argsort()).any()):
+        raise ValueError(f"unsorted_indices must undo sorted_indices, which is {order}; got {ranks}")
+
+
+def as_leaf(counts: ArrayLike) -> jax.Array:
     """Known counts stay known inside jit, where they can still be checked."""
     with jax.ensure_compile_time_eval():
         return as_array(counts, "counts", np.int32)
@@ -170,65 +204,34 @@ jax.tree_util.register_pytree_with_keys(
 )
 
 
-def replicated(arrays: Any) -> Any:
-    """Inside jit: packing mixes all sequences, so what an explicit mesh shards goes to every device."""
+def _state(packed: PackedSequence) -> dict[str, Any]:
+    return {name: to_numpy(getattr(packed, name)) for name in _LEAVES} | {"layout": packed.layout}
 
-    def whole(x: jax.Array) -> jax.Array:
-        sharding = jax.typeof(x).sharding
-        return jax.sharding.reshard(x, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else x
 
-    return jax.tree.map(whole, arrays)
+def _restored(target: PackedSequence, state: dict[str, Any]) -> PackedSequence:
+    if (state["layout"], state["data"].shape) != (target.layout, target.data.shape):
+        raise ValueError(
+            f"the checkpoint has {state['layout']} data of shape {state['data'].shape}, "
+            f"but its batch has {target.layout} data of shape {target.data.shape}"
+        )
+    data: Any = as_array(state["data"], "data")
+    data = refilled(target.data, data, "data") if isinstance(target.data, NpuTensor) else data
+    capacity = max(target.capacity or len(data), int(state["batch_sizes"].sum()))
+    return assemble(
+        data, *(as_leaf(state[name]) for name in _LEAVES[1:]), target.layout, target.capacity and capacity
+    )
+
+
+register_for_checkpoints(
+    PackedSequence,
+    static=(lambda static: json.dumps(static).encode(), lambda text: tuple(json.loads(text))),
+    state=(_state, _restored),
+)
 
 
 def in_kind_of(x: object, values: jax.Array) -> NpuTensor | jax.Array:
     """Outputs are tensors when the input was one."""
     return from_values(values) if isinstance(x, NpuTensor) else values
-
-
-@dataclasses.dataclass(frozen=True)
-class PackedShape:
-    """What is known of a packed batch at trace time, and where it puts each token.
-
-    A token is named by its step and by its sequence's rank, counted from the longest. The batch has `steps`
-    steps and `batch` sequences, at most `capacity` tokens, and `count` rows of data.
-    """
-
-    layout: PackedLayout
-    steps: int
-    batch: int
-    capacity: int
-    count: int
-
-    @staticmethod
-    def of(layout: PackedLayout, steps: int, batch: int, capacity: int) -> "PackedShape":
-        return PackedShape(layout, steps, batch, capacity, steps * batch if layout == "npu" else capacity)
-
-    def is_sound(self, sizes: jax.Array) -> jax.Array:
-        return is_sound(sizes, self.batch, self.capacity)
-
-    def row(self, sizes: jax.Array, step: jax.Array, rank: jax.Array) -> jax.Array:
-        return rank + (step * self.batch if self.layout == "npu" else (jnp.cumsum(sizes) - sizes)[step])
-
-    def tokens(self, sizes: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The step and rank of each row, and whether it holds a token."""
-        sizes, row = jnp.maximum(sizes, 0), jnp.arange(self.count, dtype=np.int32)
-        if self.layout == "npu":
-            step = row // self.batch
-        else:
-            step = jnp.minimum(segment_of(jnp.cumsum(sizes), self.count), self.steps - 1)
-        rank = row - self.row(sizes, step, jnp.int32(0))
-        return step, rank, rank < sizes[step]
-
-
-def segment_of(ends: jax.Array, count: int) -> jax.Array:
-    """For each of `count` places on a line, how many segments end at or before it."""
-    return jnp.cumsum(jnp.zeros(count, np.int32).at[ends].add(1, mode="drop"), dtype=np.int32)
-
-
-def take_rows(data: jax.Array, rows: jax.Array, real: jax.Array, fill: jax.Array | int = 0) -> jax.Array:
-    """`data[rows]` where `real`, and `fill` elsewhere. No other row reaches the result or a gradient."""
-    taken = data.at[rows].get(mode="clip", wrap_negative_indices=False)
-    return jnp.where(real.reshape(real.shape + (1,) * (data.ndim - 1)), taken, jnp.asarray(fill, data.dtype))
 
 
 def packed_shape(packed: PackedSequence) -> PackedShape:
@@ -250,9 +253,3 @@ def packed_shape(packed: PackedSequence) -> PackedShape:
                 "NPU, or a capacity if the last rows are spare"
             )
     return PackedShape(packed.layout, steps, batch, capacity, count)
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _relaid(data: jax.Array, sizes: jax.Array, old: PackedShape, new: PackedShape) -> jax.Array:
-    step, rank, real = new.tokens(sizes)
-    return take_rows(data, old.row(sizes, step, rank), real)

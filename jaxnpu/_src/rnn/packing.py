@@ -1,32 +1,21 @@
 """Between padded batches and packed ones."""
 
 import functools
-from collections.abc import Iterable
 from typing import TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.arrays import AnyArray, ArrayLike
 from jaxnpu._src.base.dtypes import uninitialised
 from jaxnpu._src.base.shapes import as_int
-from jaxnpu._src.core.inputs import as_array, is_concrete
-from jaxnpu._src.core.joins import concatenate
+from jaxnpu._src.core.inputs import as_array, as_array_or_ids, is_concrete
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.rnn.lengths import as_counts, check_lengths, conjugate
-from jaxnpu._src.rnn.packed import (
-    PackedLayout,
-    PackedSequence,
-    PackedShape,
-    as_packed,
-    assemble,
-    check_layout,
-    in_kind_of,
-    packed_shape,
-    replicated,
-    take_rows,
-)
+from jaxnpu._src.rnn.lengths import as_lengths, conjugate, in_range
+from jaxnpu._src.rnn.packed import PackedSequence, as_leaf, as_packed, assemble, in_kind_of, packed_shape
+from jaxnpu._src.rnn.reporting import reported
+from jaxnpu._src.rnn.rows import PackedLayout, PackedShape, check_layout, lengths_of, replicated, take_rows
 
 _Data = TypeVar("_Data", bound=NpuTensor | jax.Array)
 
@@ -61,7 +50,7 @@ def pack_padded_sequence(
 
     Args:
       x: [T, B, ...], or [B, T, ...] with `batch_first`.
-      lengths: B lengths from 1 to T. Bad ones raise; if traced, they set `batch_sizes` to -1.
+      lengths: B lengths from 0 to T. Bad ones raise; if traced, they set `batch_sizes` to -1.
       batch_first: whether a padded batch is [B, T, ...] and not [T, B, ...].
       layout: "compact", or "npu", which keeps all T B rows and whatever the padding holds.
       capacity: a bound on sum(lengths). With it, every shape follows from `x.shape` and the capacity, so one
@@ -79,23 +68,38 @@ def pack_padded_sequence(
     ([3, 1, 4], [2, 1], [1, 0])
     """
     check_layout(layout)
-    values, lengths = as_array(x), as_counts(lengths, "lengths")
+    values = as_array_or_ids(x, "x")
     capacity = None if capacity is None else as_int(capacity, "capacity", at_least=1)
     if values.ndim < 2 or 0 in values.shape[:2]:
-        raise ValueError(f"x must be [T, B, ...] with at least one step and one sequence, got {values.shape}")
+        raise ValueError(f"x must be [T, B, ...], and neither axis may be empty; got {values.shape}")
     steps, batch = values.shape[1::-1] if batch_first else values.shape[:2]
-    if len(lengths) != batch:
-        raise ValueError(
-            f"lengths has {len(lengths)} entries, but x of shape {values.shape} has {batch} sequences"
-        )
-    if isinstance(lengths, np.ndarray):
-        check_lengths(lengths, steps, capacity)
-        if capacity is None:
-            steps, capacity = int(lengths.max()), int(lengths.sum())
-        lengths = lengths.astype(np.int32)
-    rows = PackedShape.of(layout, steps, batch, capacity or steps * batch)
-    data, *order = _pack(values, lengths, rows, bool(batch_first))
-    return assemble(in_kind_of(x, data), *order, layout, rows.capacity)
+    lengths = as_lengths(lengths, steps, batch, capacity)
+    if isinstance(lengths, np.ndarray) and capacity is None:
+        steps, capacity = max(1, int(lengths.max())), int(lengths.sum())
+    rows = PackedShape.of(layout, steps, batch, steps * batch if capacity is None else capacity)
+    if isinstance(lengths, np.ndarray) and is_concrete(values) and not isinstance(x, jax.Array | NpuTensor):
+        return pack_on_host(np.asarray(values).swapaxes(0, int(bool(batch_first))), lengths, rows)
+    return pack(values, lengths, rows, bool(batch_first), x)
+
+
+def pack(
+    values: jax.Array, lengths: AnyArray, rows: PackedShape, batch_first: bool, kind: object
+) -> PackedSequence:
+    data, *order = _pack(values, lengths, rows, batch_first)
+    return assemble(in_kind_of(kind, data), *order, rows.layout, rows.capacity)
+
+
+def pack_on_host(x: np.ndarray, lengths: np.ndarray, rows: PackedShape) -> PackedSequence[jax.Array]:
+    """What `_pack` gives for [T, B, ...], with nothing to compile when the shapes change."""
+    order = np.argsort(-lengths, kind="stable")
+    real, data = (
+        np.arange(rows.steps)[:, None] < lengths[order],
+        np.zeros((rows.count, *x.shape[2:]), x.dtype),
+    )
+    kept = x[: rows.steps, order][real | (rows.layout == "npu")]
+    data[: len(kept)] = kept
+    counts = map(as_leaf, (real.sum(axis=1), order, order.argsort()))
+    return assemble(jax.device_put(data), *counts, rows.layout, rows.capacity)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -104,59 +108,12 @@ def _pack(x: jax.Array, lengths: jax.Array, rows: PackedShape, batch_first: bool
     x, lengths = replicated((x, lengths))
     order = jnp.argsort(-lengths, stable=True).astype(np.int32)
     sizes = conjugate(lengths, rows.steps)
-    sizes = jnp.where(rows.is_sound(sizes) & (lengths <= rows.steps).all(), sizes, -1)
+    sizes = jnp.where(reported(rows.is_sound(sizes) & in_range(lengths, rows.steps)), sizes, -1)
     step, rank, real = rows.tokens(sizes)
-    sequence = order.at[rank].get(mode="clip")
+    sequence = order[jnp.minimum(rank, rows.batch - 1)]
     source = sequence * x.shape[1] + step if batch_first else step * x.shape[1] + sequence
     data = take_rows(x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), source, real | (rows.layout == "npu"))
     return data, sizes, order, jnp.argsort(order).astype(np.int32)
-
-
-@overload
-def pack_sequence(  # type: ignore[overload-overlap]
-    sequences: Iterable[NpuTensor], *, layout: PackedLayout = "compact", capacity: int | None = None
-) -> PackedSequence[NpuTensor]: ...
-@overload
-def pack_sequence(
-    sequences: Iterable[ArrayLike], *, layout: PackedLayout = "compact", capacity: int | None = None
-) -> PackedSequence[jax.Array]: ...
-def pack_sequence(
-    sequences: Iterable[ArrayLike], *, layout: PackedLayout = "compact", capacity: int | None = None
-) -> PackedSequence:
-    """Packs sequences of shapes [length, ...].
-
-    Args:
-      sequences: arrays or tensors that differ only in length.
-      layout: "compact", or "npu", which keeps all T B rows.
-      capacity: a bound on the number of tokens, which fixes the shape of the data.
-
-    Returns:
-      The packed batch. Its data is a tensor if the first sequence is one.
-
-    Raises:
-      ValueError: if there are no sequences, one is empty, or their shapes do not fit.
-
-    >>> npu.rnn.pack_sequence([[1, 2, 3], [4, 5], [6]]).data.tolist()
-    [1, 4, 6, 2, 5, 3]
-    """
-    sequences = list(sequences)
-    arrays = [as_array(sequence, f"sequences[{at}]") for at, sequence in enumerate(sequences)]
-    if not arrays:
-        raise ValueError("sequences is empty, but a batch needs at least one")
-    for at, array in enumerate(arrays):
-        if array.ndim == 0 or len(array) == 0 or array.shape[1:] != arrays[0].shape[1:]:
-            raise ValueError(
-                f"sequences[{at}] has shape {array.shape}, but each needs a length of at least 1, "
-                f"followed by the shape {arrays[0].shape[1:]}"
-            )
-    lengths = np.array([len(array) for array in arrays])
-    step = np.arange(lengths.max())[:, None]
-    padded = take_rows(
-        concatenate(arrays).to_array(),
-        jnp.asarray(np.cumsum(lengths) - lengths + step),
-        jnp.asarray(step < lengths),
-    )
-    return pack_padded_sequence(in_kind_of(sequences[0], padded), lengths, layout=layout, capacity=capacity)
 
 
 def pad_packed_sequence(
@@ -212,10 +169,9 @@ def _pad(
     batch_first: bool,
 ) -> tuple[jax.Array, jax.Array]:
     sound = rows.is_sound(sizes)
-    lengths = jnp.where(sound, conjugate(sizes, rows.batch)[ranks], -1)
+    lengths = lengths_of(sizes, ranks, rows)
     step = jnp.arange(steps, dtype=np.int32)[:, None]
-    source, real = rows.row(sizes, jnp.minimum(step, rows.steps - 1), ranks), step < lengths
+    source, real = rows.row(sizes, jnp.minimum(step, rows.steps - 1), ranks[None]), step < lengths[None]
     fill = jnp.where(sound, fill, uninitialised(data.dtype))
-    return take_rows(data, source.T, real.T, fill) if batch_first else take_rows(
-        data, source, real, fill
-    ), lengths
+    source, real = (source.T, real.T) if batch_first else (source, real)
+    return take_rows(data, source, real, fill), lengths

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxnpu._src.base.shapes import ceil_div
 from jaxnpu._src.rnn.lengths import conjugate
-from jaxnpu._src.rnn.packed import PackedShape, segment_of
+from jaxnpu._src.rnn.rows import PackedShape, segment_of
 
 
 class Slots(NamedTuple):
@@ -33,7 +33,7 @@ class Schedule(NamedTuple):
 
 
 def lane_count(rows: PackedShape) -> int:
-    return min(rows.batch, ceil_div(rows.capacity, rows.steps))
+    return min(rows.batch, ceil_div(max(rows.capacity, 1), rows.steps))
 
 
 def schedule(rows: PackedShape, sizes: jax.Array) -> Schedule:
@@ -42,13 +42,14 @@ def schedule(rows: PackedShape, sizes: jax.Array) -> Schedule:
     row_step, row_rank, is_token = rows.tokens(sizes)
     time, lane = jnp.indices((steps, lanes), dtype=np.int32)
     if lanes == rows.batch:  # each sequence has a lane to itself
-        return Schedule(Slots(time, lane, time < lengths), row_step * lanes + row_rank, is_token)
+        return Schedule(Slots(time, lane, time < lengths[None]), row_step * lanes + row_rank, is_token)
     ends = jnp.cumsum(lengths)
     starts = ends - lengths
     overflow = jnp.maximum(starts % steps + lengths - steps, 0)  # tokens that run in the next lane
     place = lane * steps + time
     rank = jnp.minimum(segment_of(ends, lanes * steps)[place], rows.batch - 1)
     step = jnp.where(starts[rank] // steps == lane, place - starts[rank] + overflow[rank], time)
+    row_rank = jnp.minimum(row_rank, rows.batch - 1)  # of a spare row
     first = row_step < overflow[row_rank]
     row_place = jnp.where(first, ends[row_rank], starts[row_rank]) + row_step - overflow[row_rank]
     return Schedule(

@@ -1,26 +1,35 @@
-"""Assertions in the style of chex, whose failures carry the diagnosis of `compare`."""
+"""Assertions built on chex, whose failures carry the diagnosis of `compare`."""
 
+import functools
 import operator
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from chex._src.asserts_internal import chex_assertion  # chex has no public way to define an assertion
 
 from jaxnpu._src.accuracy.compare import compare
 from jaxnpu._src.accuracy.criteria import Criterion
 from jaxnpu._src.base.arrays import is_tensor, to_numpy
-from jaxnpu._src.base.dtypes import is_float, parse_dtype, uninitialised
-from jaxnpu._src.base.shapes import row_major
-from jaxnpu._src.core.factories import empty, empty_strided, from_physical, tensor
-from jaxnpu._src.core.inputs import as_array, is_typed_key
-from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.formats.table import ORIGIN_OF
-from jaxnpu._src.placement.allocation import can_hold
-from jaxnpu._src.placement.descriptor import default_format
+from jaxnpu._src.base.caller import warn
+from jaxnpu._src.base.dtypes import is_float, parse_dtype
+from jaxnpu._src.core.factories import tensor
+from jaxnpu._src.core.inputs import as_array_or_ids, is_typed_key
+from jaxnpu._src.core.trees import is_one_leaf
+from jaxnpu._src.placement.buffers import placement_of
+from jaxnpu._src.random.philox.generator import Philox
+from jaxnpu._src.rnn.packed import PackedSequence
+from jaxnpu._src.rnn.sequences import unpack_sequence
+from jaxnpu._src.testing.layouts import other_layouts
 
-_LAYOUT = ("format", "origin_format", "storage_sizes", "base_sizes", "strides", "offset")
+_CHEX_OPTIONS = {"custom_message", "custom_message_format_vars", "include_default_message", "exception_type"}
+
+
+def _through_chex(name: str, check: Callable[[], None], options: dict[str, Any]) -> None:
+    if unknown := options.keys() - _CHEX_OPTIONS:
+        raise TypeError(f"{name} got an unexpected keyword argument {min(unknown)!r}")
+    chex_assertion(check, None, name)(**options)
 
 
 def _plain(x: Any) -> Any:
@@ -35,38 +44,75 @@ def _listed(values: Any, beside: Any) -> Any:
     return array.astype(dtype) if is_float(dtype) or np.array_equal(array.astype(dtype), array) else array
 
 
+def _layout(x: Any) -> dict[str, object]:
+    """Of a tensor, of a packed sequence, or of an array, which lies as a new tensor would."""
+    if isinstance(x, PackedSequence):
+        return {"layout": x.layout, "capacity": x.capacity} | _layout(x.data)
+    descriptor, view = placement_of(x)
+    return descriptor._asdict() | {"strides": view.strides, "offset": view.offset}
+
+
+def _tokens(where: str, actual: Any, expected: Any) -> list[Any]:
+    """Of two packed sequences, the tokens in the caller's order. Other leaves are returned as they are."""
+    sides = [actual, expected]
+    if not any(packed := [isinstance(x, PackedSequence) for x in sides]):
+        return [_plain(x) for x in sides]
+    if not all(packed):
+        raise AssertionError(f"the trees differ{where}: only one side is a packed sequence")
+    sequences = [unpack_sequence(x) for x in sides]
+    ours, theirs = ([len(sequence) for sequence in side] for side in sequences)
+    if ours != theirs:
+        raise AssertionError(f"the packed sequences differ{where}: the lengths are {ours}, not {theirs}")
+    return [np.concatenate([np.asarray(sequence) for sequence in side]) for side in sequences]
+
+
 def _pairs(actual: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:
     """The leaves of two trees, in which a tensor is one leaf. An array may be set against nested lists."""
     actual, expected = _listed(actual, expected), _listed(expected, actual)
     (ours, structure), (theirs, wanted) = (
-        jax.tree.flatten_with_path(x, is_tensor) for x in (actual, expected)
+        jax.tree.flatten_with_path(x, is_one_leaf) for x in (actual, expected)
     )
     if not operator.eq(structure, wanted):
         raise AssertionError(f"the trees differ: {structure} against {wanted}")
     for (path, a), (_, e) in zip(ours, theirs, strict=True):
-        yield f" at {jax.tree_util.keystr(path)}" if path else "", _plain(a), _plain(e)
+        yield f" at {jax.tree_util.keystr(path)}" if path else "", a, e
 
 
-def assert_tensors_equal(actual: object, expected: object, *, check_layout: bool = False) -> None:
+def assert_tensors_equal(
+    actual: object, expected: object, *, check_layout: bool = False, **chex_options: Any
+) -> None:
     """Asserts that two tensors, arrays or trees of them have the same shapes, types and logical bits.
+
+    Packed sequences must have the same lengths and tokens. Their spare rows do not count.
 
     Args:
       actual: the values to judge.
       expected: the reference.
-      check_layout: whether tensors must have the same descriptor and view too.
+      check_layout: whether descriptors and views must agree too. An array counts as a plain, whole tensor.
+      **chex_options: `custom_message` and the other keywords of chex's assertions.
 
     Raises:
       AssertionError: if they differ.
 
     >>> npu.testing.assert_tensors_equal(npu.ones((2, 3), format="NZ"), npu.ones((3, 2)).T)
     """
-    for where, a, e in _pairs(actual, expected):
-        names = ("dtype", *_LAYOUT) if check_layout and is_tensor(a) and is_tensor(e) else ("dtype",)
-        a, e = (x if is_tensor(x) or not hasattr(x, "dtype") else to_numpy(x) for x in (a, e))
+    _through_chex("assert_tensors_equal", lambda: _check_equal(actual, expected, check_layout), chex_options)
+
+
+def _check_equal(actual: object, expected: object, check_layout: bool) -> None:
+    for where, *sides in _pairs(actual, expected):
+        a, e = (x if is_tensor(x) or not hasattr(x, "dtype") else to_numpy(x) for x in _tokens(where, *sides))
         problems = [] if (report := compare(a, e, "exact")) else [str(report)]
-        for name in names:
-            if hasattr(a, name) and hasattr(e, name) and getattr(a, name) != getattr(e, name):
-                problems.append(f"{name} is {getattr(a, name)!r}, not {getattr(e, name)!r}")
+        ours, theirs = (
+            ({"dtype": x.dtype} if hasattr(x, "dtype") else {})
+            | (_layout(_plain(side)) if check_layout else {})
+            for x, side in zip((a, e), sides, strict=True)
+        )
+        problems += [
+            f"{name} is {ours[name]}, not {theirs[name]}"
+            for name in ours
+            if theirs.get(name, ours[name]) != ours[name]
+        ]
         if problems:
             raise AssertionError("\n".join([f"the tensors differ{where}", *problems]))
 
@@ -78,6 +124,7 @@ def assert_tensors_close(
     *,
     rtol: float | None = None,
     atol: float | None = None,
+    **chex_options: Any,
 ) -> None:
     """Asserts that two tensors, arrays or trees of them agree by a criterion of `compare`.
 
@@ -88,31 +135,46 @@ def assert_tensors_close(
       expected: the reference.
       criterion: the rule by which values must agree.
       rtol, atol: with either, the rule is NumPy's `allclose` instead, and the other is 0.
+      **chex_options: `custom_message` and the other keywords of chex's assertions.
 
     Raises:
       AssertionError: if they differ.
 
     >>> npu.testing.assert_tensors_close(npu.ones(3), np.full(3, 1.00001))
     """
-    for where, a, e in _pairs(actual, expected):
-        if not (report := compare(a, e, criterion, rtol=rtol, atol=atol)):
+    check = functools.partial(_check_close, actual, expected, criterion, rtol=rtol, atol=atol)
+    _through_chex("assert_tensors_close", check, chex_options)
+
+
+def _check_close(actual: object, expected: object, criterion: Criterion, **tolerances: float | None) -> None:
+    for where, *sides in _pairs(actual, expected):
+        a, e = _tokens(where, *sides)
+        if not (report := compare(a, e, criterion, **tolerances)):
             raise AssertionError(f"the tensors differ{where}\n{report}")
         if report.warning and report.max_abs_error:
-            warnings.warn(f"the tensors agree{where}, but {report.warning}", stacklevel=2)
+            warn(f"the tensors agree{where}, but {report.warning}")
 
 
 def assert_layout_invariant(
-    function: Callable[..., object], *inputs: object, criterion: Criterion = "cann"
+    function: Callable[..., object],
+    *inputs: object,
+    criterion: Criterion = "cann",
+    rtol: float | None = None,
+    atol: float | None = None,
+    **chex_options: Any,
 ) -> None:
     """Asserts that a function gives the same values whatever the format and strides of its inputs.
 
     Each tensor or array in `inputs` is passed in turn in every format that holds it, with dirty
     padding too, column-major, and with gaps and an offset. The others are plain tensors meanwhile.
+    So is the data of a packed sequence, which is also passed with dirty spare rows.
 
     Args:
       function: takes tensors, and returns a tree of tensors or arrays.
       *inputs: its arguments.
       criterion: the rule by which values must agree.
+      rtol, atol: with either, the rule is NumPy's `allclose` instead, and the other is 0.
+      **chex_options: `custom_message` and the other keywords of chex's assertions.
 
     Raises:
       AssertionError: if some layout changes the result, or makes the function raise.
@@ -121,35 +183,35 @@ def assert_layout_invariant(
     >>> npu.testing.assert_layout_invariant(lambda t: t @ t.T, jnp.ones((2, 3)))
     >>> npu.testing.assert_layout_invariant(lambda t: t.data.mean(), jnp.ones((2, 3)))
     Traceback (most recent call last):
-    AssertionError: the result changes when input [0] is in NC1HWC0
+    AssertionError: [Chex] ... the result changes when input [0] is in NC1HWC0
     ...
     """
-    paths, structure = jax.tree.flatten_with_path(inputs, is_tensor)
-    leaves = [tensor(x) if hasattr(x, "shape") and not is_typed_key(x) else x for _, x in paths]
-    if not any(map(is_tensor, leaves)):
+    agree = functools.partial(_check_close, criterion=criterion, rtol=rtol, atol=atol)
+    _through_chex("assert_layout_invariant", lambda: _check_invariant(function, inputs, agree), chex_options)
+
+
+def _plainly(x: Any) -> Any:
+    if isinstance(x, PackedSequence):
+        data = np.array(x.data)
+        data[~np.asarray(x.mask)] = 0
+        return x.replace(data=tensor(data))
+    return tensor(as_array_or_ids(x, "an input")) if hasattr(x, "shape") and not is_typed_key(x) else x
+
+
+def _check_invariant(function: Callable[..., object], inputs: object, agree: Callable[..., None]) -> None:
+    paths, structure = jax.tree.flatten_with_path(inputs, lambda x: is_one_leaf(x) or isinstance(x, Philox))
+    leaves = [_plainly(x) for _, x in paths]
+    if not any(map(is_one_leaf, leaves)):
         raise ValueError("inputs must hold at least one tensor or array")
     expected = function(*jax.tree.unflatten(structure, leaves))
     for at, leaf in enumerate(leaves):
-        for how, variant in _variants(as_array(leaf)) if is_tensor(leaf) else ():
+        for how, variant in other_layouts(leaf) if is_one_leaf(leaf) else ():
             case = f"input {jax.tree_util.keystr(paths[at][0])} is {how}"
             try:
                 result = function(*jax.tree.unflatten(structure, [*leaves[:at], variant, *leaves[at + 1 :]]))
             except Exception as error:
                 raise AssertionError(f"the function raises when {case}: {error}") from error
             try:
-                assert_tensors_close(result, expected, criterion)
+                agree(result, expected)
             except AssertionError as error:
                 raise AssertionError(f"the result changes when {case}\n{error}") from None
-
-
-def _variants(x: jax.Array) -> Iterator[tuple[str, NpuTensor]]:
-    for format in ORIGIN_OF:
-        if format != default_format(x.ndim) and can_hold(format, x.shape):
-            yield f"in {format.name}", (t := tensor(x, format))
-            if t.data.size > t.size:
-                real = np.asarray(tensor(np.ones(x.shape, np.bool_), format, c0=t.c0).data)
-                dirty = np.where(real, np.asarray(t.data), uninitialised(x.dtype))
-                yield f"in {format.name} with dirty padding", from_physical(dirty, format, x.shape)
-    yield "column-major", empty_strided(x.shape, row_major(x.shape[::-1])[::-1], x.dtype).at[...].set(x)
-    gaps = empty(2 * x.size + 1, x.dtype).as_strided(x.shape, [2 * s for s in row_major(x.shape)], 1)
-    yield "a view with gaps and an offset", gaps.at[...].set(x)

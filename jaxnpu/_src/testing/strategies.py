@@ -3,24 +3,25 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-import jax
 import numpy as np
 
 from jaxnpu._src.base.arrays import require
 from jaxnpu._src.base.dtypes import DTypeLike, is_integer
 from jaxnpu._src.base.shapes import Shape, as_shape
 from jaxnpu._src.core.factories import tensor
-from jaxnpu._src.core.inputs import as_dtype
+from jaxnpu._src.core.inputs import as_array, as_dtype
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import Format, FormatLike
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import ORIGIN_OF
 from jaxnpu._src.placement.allocation import can_hold
 from jaxnpu._src.placement.descriptor import default_format
-from jaxnpu._src.rnn.packed import PackedLayout, PackedSequence
+from jaxnpu._src.rnn.packed import PackedSequence
 from jaxnpu._src.rnn.packing import pack_padded_sequence
+from jaxnpu._src.rnn.rows import PackedLayout
+from jaxnpu._src.testing.layouts import in_format, with_dirty_rows
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -100,8 +101,11 @@ def tensors(
     shape: "tuple[int, ...] | SearchStrategy[tuple[int, ...]] | None" = None,
     dtype: "DTypeLike | SearchStrategy[DTypeLike]" = "float32",
     format: "FormatLike | SearchStrategy[FormatLike] | None" = None,
+    *,
+    elements: "complex | SearchStrategy[Any] | None" = None,
+    padding: Literal["zero", "dirty"] | None = None,
 ) -> "SearchStrategy[NpuTensor]":
-    """Whole tensors of finite values that differ enough to show a misplaced element.
+    """Whole tensors. By default their values are finite, and differ enough to show a misplaced element.
 
     Each argument is a value or a strategy. What is left out is drawn to suit the rest.
 
@@ -109,17 +113,22 @@ def tensors(
       shape: the logical shape.
       dtype: the element type.
       format: the format.
+      elements: the numbers to fill it with.
+      padding: "zero"; or "dirty", which is NaN or the largest integer. By default either.
 
     Returns:
       A strategy of tensors.
 
     Raises:
       ImportError: if Hypothesis is not installed.
+      ValueError: for another `padding`.
 
     >>> from hypothesis import find
     >>> find(npu.testing.tensors(format="NZ"), lambda t: True).storage_sizes
     (1, 1, 16, 16)
     """
+    if padding not in ("zero", "dirty", None) and not isinstance(padding, _st().SearchStrategy):
+        raise ValueError(f"padding must be 'zero', 'dirty' or None, got {padding!r}")
 
     def make(draw: Draw) -> NpuTensor:
         spelt = None if format is None else _given(draw, format)
@@ -133,14 +142,20 @@ def tensors(
         else:
             ranks = [rank for rank in range(6) if can_hold(wanted, (2,) * rank)] or [2]
             sizes = draw(shapes(min_rank=ranks[0], max_rank=ranks[-1]).filter(lambda s: s != (1,)))
-        values = _values(draw, sizes, as_dtype(_given(draw, dtype)))
-        return tensor(values, draw(formats(sizes)) if spelt is None else spelt)
+        values = _values(draw, sizes, as_dtype(_given(draw, dtype)), elements)
+        spelt = draw(formats(sizes)) if spelt is None else spelt
+        dirty = draw(_st().booleans()) if padding is None else _given(draw, padding) == "dirty"
+        return in_format(values, spelt, dirty=dirty)
 
     return _strategy(make)
 
 
-def _values(draw: Draw, shape: Shape, dtype: np.dtype) -> np.ndarray:
+def _values(draw: Draw, shape: Shape, dtype: np.dtype, elements: Any = None) -> np.ndarray:
     rng = np.random.default_rng(draw(_st().integers(0, 255)))
+    if elements is not None:  # a few are drawn and spread about, since drawing each would be slow
+        each = elements if isinstance(elements, _st().SearchStrategy) else _st().just(elements)
+        pool = np.asarray(as_array(draw(_st().lists(each, min_size=1, max_size=32)), "elements", dtype))
+        return pool[rng.permutation(math.prod(shape)) % len(pool)].reshape(shape)
     if dtype == np.bool_:
         return np.asarray(rng.integers(0, 2, shape), dtype)
     if is_integer(dtype):
@@ -255,8 +270,12 @@ def packed_sequences(
     max_length: int = 17,
     dtype: DTypeLike = "float32",
     layout: PackedLayout | None = None,
-) -> "SearchStrategy[PackedSequence[jax.Array]]":
+    min_length: int = 1,
+    elements: "complex | SearchStrategy[Any] | None" = None,
+) -> "SearchStrategy[PackedSequence]":
     """Packed batches with lengths in any order, in either layout unless one is named.
+
+    At times they have spare capacity, dirty rows where no token is, or a tensor in any format as their data.
 
     Args:
       features: the features of a token.
@@ -264,6 +283,8 @@ def packed_sequences(
       max_length: the most steps.
       dtype: the element type.
       layout: "compact" or "npu".
+      min_length: the fewest steps. With 0, a sequence may be empty.
+      elements: the numbers to fill the tokens with.
 
     Returns:
       A strategy of packed batches.
@@ -278,9 +299,19 @@ def packed_sequences(
 
     def make(draw: Draw) -> PackedSequence:
         st = _st()
-        awkward = st.sampled_from([n for n in _AWKWARD if 0 < n <= max_length])
-        lengths = draw(st.lists(awkward | st.integers(1, max_length), min_size=1, max_size=max_batch))
-        x = _values(draw, (max(lengths), len(lengths), features), as_dtype(dtype))
-        return pack_padded_sequence(x, lengths, layout=layout or draw(st.sampled_from(["compact", "npu"])))
+        awkward = st.sampled_from([n for n in _AWKWARD if min_length <= n <= max_length] or [min_length])
+        lengths = draw(
+            st.lists(awkward | st.integers(min_length, max_length), min_size=1, max_size=max_batch)
+        )
+        x = _values(draw, (max(*lengths, 1), len(lengths), features), as_dtype(dtype), elements)
+        spare, chosen = draw(st.sampled_from([0, 1, 17])), layout or draw(st.sampled_from(["compact", "npu"]))
+        packed: PackedSequence = pack_padded_sequence(
+            x, lengths, layout=chosen, capacity=sum(lengths) + spare if spare else None
+        )
+        packed = with_dirty_rows(packed) if draw(st.booleans()) else packed
+        if not draw(st.booleans()):
+            return packed
+        data = np.asarray(packed.data)
+        return packed.replace(data=in_format(data, draw(formats(data.shape)), dirty=draw(st.booleans())))
 
     return _strategy(make)

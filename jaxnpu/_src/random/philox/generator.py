@@ -10,11 +10,19 @@ import numpy as np
 from jaxnpu._src.base.arrays import ArrayLike
 from jaxnpu._src.base.dtypes import DTypeLike, is_integer, parse_dtype
 from jaxnpu._src.base.shapes import ShapeLike, as_int
+from jaxnpu._src.core.checkpoints import register_for_checkpoints
 from jaxnpu._src.core.inputs import as_array, as_dtype, is_concrete
 from jaxnpu._src.core.interface import from_values
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import FormatLike
-from jaxnpu._src.random.devices import ASCEND_950, Device, DeviceLike, parse_device
+from jaxnpu._src.random.devices import (
+    ASCEND_950,
+    Device,
+    DeviceLike,
+    device_as_text,
+    device_from_text,
+    parse_device,
+)
 from jaxnpu._src.random.draws import Sharding, as_parameter, check_ordered, check_probability, check_rule
 from jaxnpu._src.random.philox import permutation
 from jaxnpu._src.random.philox.mappings import State, Transform
@@ -383,6 +391,23 @@ class Philox:
 
 
 _plus = jax.jit(U64.plus)
+
+
+def _restored(target: Philox, state: dict[str, Any]) -> Philox:
+    if (device := device_from_text(state["device"])) != target.device:
+        raise ValueError(f"the checkpoint has a generator for {device}, not for {target.device}")
+    return Philox.tree_unflatten(device, (U64(*state["words"][:2]), U64(*state["words"][2:])))
+
+
+jax.export.register_namedtuple_serialization(U64, serialized_name="jaxnpu.U64")
+register_for_checkpoints(
+    Philox,
+    static=(lambda device: device_as_text(device).encode(), device_from_text),
+    state=(
+        lambda gen: {"device": device_as_text(gen.device), "words": np.stack(jax.tree.leaves(gen))},
+        _restored,
+    ),
+)
 
 
 def _seed_words(seed: Any) -> U64:

@@ -342,6 +342,6 @@ def dropout(key: jax.Array, x: ArrayLike, p: ArrayLike) -> tuple[NpuTensor, NpuT
     check_probability(p)
     keep = as_parameter(1 - p if isinstance(p, int | float) else 1 - as_parameter(p, "p"), "p", float)
     mask = bernoulli(key, keep, x.shape)
-    with jax.named_scope("npu.random.dropout"):
+    with jax.named_scope("npu.random.dropout"), jax.numpy_dtype_promotion("standard"):
         scaled = (x / jnp.where(keep > 0, keep, 1)).astype(x.dtype)
         return from_values(jnp.where(mask.to_array(), scaled, 0)), mask
