@@ -11,6 +11,8 @@ import jaxnpu as npu
 jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+collect_ignore = ["jaxnpu/_src/torch_device"]  # it has no examples, and imports PyTorch
+
 # Seeded, and with no deadline, since an example's first run includes its compilation.
 settings.register_profile(
     "seeded",

@@ -14,6 +14,7 @@ MODULES = (
     "jaxnpu.rnn",
     "jaxnpu.random",
     "jaxnpu.quant",
+    "jaxnpu.torch_device",
     "jaxnpu.plot",
     "jaxnpu.testing",
 )

@@ -3,6 +3,7 @@ from . import quant as quant
 from . import random as random
 from . import rnn as rnn
 from . import testing as testing
+from . import torch_device as torch_device
 from . import tree as tree
 from . import typing as typing
 from ._src.accuracy.compare import compare as compare

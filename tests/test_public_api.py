@@ -40,6 +40,7 @@ def test_the_package_shows_only_its_public_names():
         "random",
         "rnn",
         "testing",
+        "torch_device",
         "tree",
         "typing",
         "__version__",

@@ -6,12 +6,14 @@ import re
 from tests.support import ROOT
 
 SOURCE = ROOT / "jaxnpu/_src"
+USES_PYTORCHS = re.compile(r"torch_device/(internals|patches/(runtime|storages|wrapping))\.py")
 OF_NAMED_TUPLES = {"_replace", "_asdict", "_make", "_fields"}
 
 
 def test_no_room_uses_anothers_underscored_names():
     for room in SOURCE.iterdir():
-        texts = [file.read_text() for file in ([room] if room.suffix == ".py" else room.rglob("*.py"))]
+        files = [room] if room.suffix == ".py" else room.rglob("*.py")
+        texts = [file.read_text() for file in files if not USES_PYTORCHS.search(file.as_posix())]
         own = set(re.findall(r"(?:def |self\.|^\s+)(_\w+)", "\n".join(texts), re.MULTILINE))
         nodes = [node for text in texts for node in ast.walk(ast.parse(text))]
         used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}

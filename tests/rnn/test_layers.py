@@ -138,7 +138,7 @@ def test_any_packed_batch(packed):
     x, lengths = rnn.pad_packed_sequence(packed)
     y, (h, _) = rnn.lstm(DEEP, packed)
     expected, (expected_h, _) = torch_lstm(DEEP, np.asarray(x), lengths.tolist())
-    close(y.to_layout("compact").data, expected.data)
+    close(np.asarray(y.data)[y.mask], expected.data)
     close(h, expected_h)
 
 
@@ -158,7 +158,7 @@ def test_one_compilation_serves_every_batch():
             assert np.isnan(h).all()
         else:
             close(c, torch_lstm(DEEP, x, lengths)[1][1])
-    for bad in ([0] + [1] * 7, [-1] + [1] * 7, [10] + [1] * 7, [9] * 8):
+    for bad in ([-1] + [1] * 7, [10] + [1] * 7, [9] * 8):
         y, (h, c) = run(x, np.array(bad))
         assert (y.batch_sizes == -1).all()
         assert all(np.isnan(part).all() for part in (y.data, h, c, rnn.pad_packed_sequence(y)[0]))

@@ -87,10 +87,14 @@ _JUDGED_AS = {"float64": "float32", "float8_e4m3fnuz": "float8_e4m3fn", "float8_
 
 
 class Judge(NamedTuple):
-    """A named criterion, or NumPy's `allclose` with the caller's `tolerances`: rtol and atol."""
+    """A named criterion, or NumPy's `allclose` with the caller's `tolerances`: rtol and atol.
+
+    `limit` takes the place of a named criterion's own.
+    """
 
     name: str
     tolerances: tuple[float, float] | None = None
+    limit: float | None = None
 
     @staticmethod
     def parse(criterion: str, rtol: float | None = None, atol: float | None = None) -> "Judge":
@@ -121,7 +125,9 @@ class Judge(NamedTuple):
         if self.name in _WITH_LIMITS and floats and not errors.expects_integers:
             spec, coarser = _WITH_LIMITS[self.name], min(floats, key=lambda info: info.nmant).dtype.name
             if (kind := _JUDGED_AS.get(coarser, coarser)) in spec.limits:
-                return spec.rule(errors, spec.limits[kind], parse_dtype(kind))
+                return spec.rule(
+                    errors, spec.limits[kind] if self.limit is None else self.limit, parse_dtype(kind)
+                )
         return Verdict(not errors.unequal.any(), errors.unequal)
 
 

@@ -1,5 +1,6 @@
-"""Warnings that point at the user's own line."""
+"""The user's own line, however deep in the package a call is, and warnings that point at it."""
 
+import contextlib
 import inspect
 import warnings
 from pathlib import Path
@@ -7,9 +8,19 @@ from pathlib import Path
 _SOURCE = str(Path(__file__).parents[1])
 
 
-def warn(message: str) -> None:
-    """Blames the first frame outside the package, however deep the call is."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_SOURCE):
+class NpuWarning(UserWarning):
+    """Says where a device would act otherwise than the caller may expect."""
+
+
+def caller(*libraries: str) -> tuple[int, str]:
+    """How many frames up the first one outside the package and these folders is, and its file and line."""
+    frame, level = inspect.currentframe(), 0
+    while frame is not None and frame.f_code.co_filename.startswith(
+        (_SOURCE, contextlib.__file__, *libraries)
+    ):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    return level, f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "unknown"
+
+
+def warn(message: str, *libraries: str) -> None:
+    warnings.warn(message, NpuWarning, stacklevel=caller(*libraries)[0])

@@ -15,6 +15,7 @@ from jaxnpu._src.cli.compare import compare
 from jaxnpu._src.cli.convert import convert
 from jaxnpu._src.cli.describe import explain, inspect
 from jaxnpu._src.cli.random import random
+from jaxnpu._src.cli.run import Program, run
 
 BAD_INPUT, INTERNAL_ERROR = 2, 3
 
@@ -51,9 +52,17 @@ def demo() -> None:
 
 for _command in (demo, explain, convert, inspect, compare, random):
     app.command()(_command)
+app.command(context_settings={"allow_interspersed_args": False})(run)
 
 
 def main() -> None:
+    if sys.argv[1:2] != ["run"]:  # a program keeps Python's own settings
+        _prepare_process()
+    if program := _run_command():
+        program.run()
+
+
+def _prepare_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in (getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")):
@@ -62,8 +71,13 @@ def main() -> None:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe must not read as "different"
+
+
+def _run_command() -> Program | None:
     try:
-        app(prog_name="jaxnpu")
+        return app(prog_name="jaxnpu")
+    except Program as program:
+        return program
     except Exception as error:
         if not _blames_input(error):
             traceback.print_exc()

@@ -1,5 +1,6 @@
 """Indices as PyTorch reads them: integers and slices make a view, and arrays then pick from it."""
 
+import functools
 import math
 from dataclasses import dataclass
 from types import EllipsisType
@@ -61,9 +62,7 @@ class Selection:
     bounds: Bounds
 
     def gather(self, values: jax.Array) -> jax.Array:
-        fill = (
-            uninitialised(values.dtype).item() if self.bounds.fill_value is None else self.bounds.fill_value
-        )
+        fill = _unwritten(values.dtype) if self.bounds.fill_value is None else self.bounds.fill_value
         for index in self.rounds:
             values = values.at[index].get(fill_value=fill, **self.bounds.keywords)
         return values
@@ -77,6 +76,12 @@ class Selection:
             new = as_values(new, "value", jax.eval_shape(lambda: values[index]).shape, values.dtype)
         method = _ON_BOOLEANS.get(update, update) if values.dtype == np.bool_ else update
         return getattr(values.at[index], method)(new, **self.bounds.keywords).astype(values.dtype)
+
+
+@functools.cache
+def _unwritten(dtype: np.dtype) -> Any:
+    """One object for each type. A new NaN equals no earlier one, and would miss JAX's cache of programs."""
+    return uninitialised(dtype).item()
 
 
 def resolve(view: View, index: Index, bounds: Bounds = CHECKED) -> tuple[View, Selection | None]:

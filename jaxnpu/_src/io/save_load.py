@@ -59,7 +59,9 @@ def save(path: str | os.PathLike[str], tensors: Any) -> None:
 
 def _named(tree: Any, root: str) -> list[tuple[str, Any]]:
     items = list(tree.items()) if isinstance(tree, Mapping) else [(root, tree)]
-    if all(isinstance(name, str) and (isinstance(x, np.ndarray) or is_torch(x)) for name, x in items):
+    if odd := [name for name, _ in items if not isinstance(name, str)]:
+        raise TypeError(f"the keys of tensors must be names, got {odd[0]!r}")
+    if all(isinstance(x, np.ndarray) or is_torch(x) for _, x in items):
         return items
     from jaxnpu._src.core.named_leaves import named_leaves  # here, since host arrays need no JAX
 

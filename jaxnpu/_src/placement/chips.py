@@ -21,38 +21,45 @@ class ChipSpec:
 
     Attributes:
       names: a pattern for the other names of the family's chips and products, as `_bare` leaves them.
+      example: what `torch.npu.get_device_name` calls one of them.
+      internal_by_default: whether torch_npu starts with `allow_internal_format` on.
       jit_compile: operators take their legacy implementation even on plain formats.
       aclnn_cast: format casts go through aclnn where it can do them.
       legacy: the legacy implementations exist, and with them operators on internal formats.
     """
 
     names: str
+    example: str
     _: KW_ONLY
-    jit_compile: bool
-    aclnn_cast: bool
-    legacy: bool
+    jit_compile: bool = False
+    aclnn_cast: bool = False
+    legacy: bool = True
+    internal_by_default: bool = True
 
 
 # torch_npu/csrc/core/npu/NpuVariables.cpp and sys_ctrl/npu_sys_ctrl.cpp; aten/common/FormatCastKernelNpu.cpp
 CHIPS = {
-    "910A": ChipSpec("910(PREMIUMA|PRO[AB])", jit_compile=True, aclnn_cast=False, legacy=True),
-    "310P": ChipSpec(
-        "310P[1-57]|ATLAS300(I(PRO|DUO)|V(PRO)?)", jit_compile=True, aclnn_cast=False, legacy=True
-    ),
-    "310B": ChipSpec(
-        "310B[1-4]|ATLAS(200I(DK)?|500|200I/500)A2", jit_compile=False, aclnn_cast=False, legacy=True
-    ),
+    "910A": ChipSpec("910(PREMIUMA|PRO[AB])", "Ascend910A", jit_compile=True),
+    "310P": ChipSpec("310P[1-57]|ATLAS300(I(PRO|DUO)|V(PRO)?)", "Ascend310P3", jit_compile=True),
+    "310B": ChipSpec("310B[1-4]|ATLAS(200I(DK)?|500|200I/500)A2", "Ascend310B1"),
     "910B": ChipSpec(
-        "910B([1-4]|2C|41)|(ATLAS(800[IT]|900|300[IT])?)?A2", jit_compile=False, aclnn_cast=True, legacy=True
+        "910B([1-4]|2C|41)|(ATLAS(800[IT]|900|300[IT])?)?A2",
+        "Ascend910B1",
+        aclnn_cast=True,
+        internal_by_default=False,
     ),
     "910_93": ChipSpec(
         "91093(9[12]|8[12]|72|6[23])|910C|(ATLAS(800[IT]|900)?)?A3",
-        jit_compile=False,
+        "Ascend910_9391",
         aclnn_cast=True,
-        legacy=True,
+        internal_by_default=False,
     ),
     "950": ChipSpec(
-        "950([A-Z][0-9A-Z]*|9[0-9A-Z]{3})|(ATLAS)?A5", jit_compile=False, aclnn_cast=True, legacy=False
+        "950([A-Z][0-9A-Z]*|9[0-9A-Z]{3})|(ATLAS)?A5",
+        "Ascend950PR_9599",
+        aclnn_cast=True,
+        legacy=False,
+        internal_by_default=False,
     ),
 }
 

@@ -94,7 +94,7 @@ class PackedSequence(PackedBase, Generic[_Data]):
             "sorted_indices": as_leaf(order),
             "unsorted_indices": as_leaf(order.argsort()),
             "layout": layout,
-            "capacity": None if capacity is None else as_int(capacity, "capacity", at_least=1),
+            "capacity": None if capacity is None else as_int(capacity, "capacity", at_least=0),
         }
         vars(self).update(fields)
         packed_shape(self)

@@ -10,20 +10,20 @@ import math
 import pickle
 import pickletools
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxnpu._src.base.arrays import require
-from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.base.shapes import Shape, row_major
 from jaxnpu._src.base.spelling import check_shape
 from jaxnpu._src.formats.ids import FormatLike, parse_format
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import PLAIN_FORMATS
 from jaxnpu._src.placement.allocation import check_tensor_layout
-from jaxnpu._src.placement.descriptor import Placement, exact_descriptor
+from jaxnpu._src.placement.descriptor import Descriptor, Placement, exact_descriptor
 from jaxnpu._src.views.view import View, check_within
 
 
@@ -33,6 +33,22 @@ class Label(NamedTuple):
     format: FormatLike
     origin: str | None = None
     base: str | None = None  # sizes with a slash after each
+
+    @staticmethod
+    def among(keys: Iterable[object]) -> "Label | None":
+        fields = {name: value for name, _, value in (str(key).partition("/") for key in keys)}
+        if "npu_format_" not in fields:
+            return None
+        return Label(fields["npu_format_"], fields.get("origin_format_"), fields.get("base_sizes_"))
+
+    @staticmethod
+    def keys(descriptor: Descriptor) -> dict[str, bool]:
+        """The second form of a descriptor. Its storage sizes are those of the plain values that are saved."""
+        base = descriptor.base_sizes
+        sizes = {"base_sizes_": base, "base_strides_": row_major(base), "storage_sizes_": base}
+        keys = [name + "/" + "".join(f"{size}/" for size in values) for name, values in sizes.items()]
+        keys += [f"origin_format_/{descriptor.origin_format}", f"npu_format_/{descriptor.format}"]
+        return dict.fromkeys(keys, True)
 
     def placement(self, view: View, dtype: np.dtype, stored: int) -> Placement:
         """For a view of a saved storage of `stored` elements. Raises ValueError if they do not fit."""
@@ -112,11 +128,7 @@ def outline(path: Path) -> object:
 
 def label_in(call: object) -> Label | None:
     """The descriptor among the arguments of the call, in an `outline`, that rebuilds a tensor."""
-    for keys in _dicts(call, depth=4):
-        fields = {name: value for name, _, value in (str(key).partition("/") for key in keys)}
-        if "npu_format_" in fields:
-            return Label(fields["npu_format_"], fields.get("origin_format_"), fields.get("base_sizes_"))
-    return None
+    return next(filter(None, map(Label.among, _dicts(call, depth=4))), None)
 
 
 def _dicts(value: object, depth: int) -> Iterator[dict[object, object]]:

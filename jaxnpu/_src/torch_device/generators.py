@@ -1,0 +1,106 @@
+"""The device's random generators. Each is a seed and an offset into the chip's Philox stream."""
+
+import contextlib
+import hashlib
+import secrets
+import struct
+import weakref
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+
+from jaxnpu._src.torch_device import internals
+from jaxnpu._src.torch_device.memory import check_index, npu
+from jaxnpu._src.torch_device.state import warn
+
+_OF_PYTORCH = torch.Generator
+_DEFAULT_SEED = 67280421310721  # PyTorch's, for every device
+_UNKNOWN_KERNELS_ADVANCE = 12  # on the 910B
+_BY_IDENTITY: "weakref.WeakValueDictionary[int, NpuGenerator]" = weakref.WeakValueDictionary()
+
+
+class NpuGenerator(torch.Generator):
+    """A CPU generator to PyTorch's C++, which cannot make one for an added device."""
+
+    def __init__(self) -> None:
+        self.key, self.offset = _DEFAULT_SEED, 0
+        _BY_IDENTITY[internals.identity(self)] = self
+
+    @property
+    def device(self) -> torch.device:
+        return npu()
+
+    def manual_seed(self, seed: int) -> Self:
+        self.key, self.offset = _OF_PYTORCH().manual_seed(int(seed)).initial_seed(), 0
+        return self
+
+    def seed(self) -> int:
+        return self.manual_seed(secrets.randbits(53)).key
+
+    def initial_seed(self) -> int:
+        return self.key
+
+    def get_offset(self) -> int:
+        return self.offset
+
+    def set_offset(self, offset: int) -> Self:
+        if offset % 4 or not 0 <= offset < 2**64:
+            raise RuntimeError(f"a generator's offset must be a multiple of 4 below 2**64, got {offset}")
+        self.offset = offset
+        return self
+
+    def get_state(self) -> torch.Tensor:
+        return torch.tensor(list(struct.pack("<QQ", self.key, self.offset)), dtype=torch.uint8, device="cpu")
+
+    def set_state(self, state: torch.Tensor) -> Self:
+        if state.dtype != torch.uint8 or state.numel() != 16:
+            raise RuntimeError(f"an npu generator's state is 16 bytes, got {state.numel()} of {state.dtype}")
+        self.key, offset = struct.unpack("<QQ", bytes(state.tolist()))
+        return self.set_offset(offset)
+
+    def clone_state(self) -> "NpuGenerator":
+        return NpuGenerator().set_state(self.get_state())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NpuGenerator, (), self.get_state()
+
+    __setstate__ = set_state
+
+
+class _AnyGenerator(type(_OF_PYTORCH)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, _OF_PYTORCH)
+
+
+class Generator(torch.Generator, metaclass=_AnyGenerator):
+    """Takes the place of `torch.Generator`."""
+
+    def __new__(cls, device: torch.device | str | int | None = "cpu") -> Any:
+        if (device := torch.device("cpu" if device is None else device)).type != "npu":
+            return _OF_PYTORCH(device) if cls is Generator else super().__new__(cls, device)
+        check_index(device)
+        return NpuGenerator()
+
+
+DEFAULT = NpuGenerator()
+
+
+def generator_of(given: torch.Generator | None) -> NpuGenerator:
+    if given is not None and internals.identity(given) not in _BY_IDENTITY:
+        raise RuntimeError(f"Expected a 'npu' device type for generator but found '{given.device.type}'")
+    return DEFAULT if given is None else _BY_IDENTITY[internals.identity(given)]
+
+
+@contextlib.contextmanager
+def borrowed_stream(name: str, given: torch.Generator | None) -> Iterator[None]:
+    """Seeds the CPU's generator from the device's for one call, and then puts it back as it was."""
+    generator, saved = generator_of(given), torch.default_generator.get_state()
+    mixed = hashlib.sha256(struct.pack("<QQ", generator.key, generator.offset)).digest()
+    torch.default_generator.manual_seed(int.from_bytes(mixed[:8]))
+    try:
+        yield
+    finally:
+        torch.default_generator.set_state(saved)
+    generator.offset = (generator.offset + _UNKNOWN_KERNELS_ADVANCE) % 2**64
+    warn(f"the values of {name} are repeatable but not the device's, and later draws may not be either")

@@ -1,0 +1,101 @@
+"""PyTorch's private interfaces for making a device. Only this file and `patches/` use any."""
+
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils import backend_registration
+
+Operator = Any  # an overload such as torch.ops.aten.add.Tensor
+Kernel = Callable[..., Any]
+BACKEND, AUTOGRAD, AUTOCAST = "PrivateUse1", "AutogradPrivateUse1", "AutocastPrivateUse1"
+CPU = torch.device("cpu")
+
+_ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_COMPOSITES = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+empty = torch._C._VariableFunctions.empty  # without the wrapper that `patches` puts around torch.empty
+
+
+def claim_device(module: ModuleType) -> None:
+    if (name := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+        raise RuntimeError(f"PyTorch has room for one added device, and {name!r} has taken it")
+    backend_registration._setup_privateuseone_for_python_backend("npu", module)
+    backend_registration._generate_storage_methods_for_privateuse1_backend("npu")
+
+
+def cpu_kernel(name: str) -> Kernel:
+    """For an operator that touches no data, and so can be run on a device's tensor as it is."""
+    call = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
+    return lambda *args, **kwargs: call(_ON_CPU, *args, **kwargs)
+
+
+_set = cpu_kernel("set_.source_Storage_storage_offset")
+
+
+def point(
+    t: torch.Tensor, storage: torch.UntypedStorage, shape: Sequence[int], strides: Sequence[int], offset: int
+) -> torch.Tensor:
+    """Makes `t` a view of `storage`, which must be large enough."""
+    _set(t, storage, offset, shape, strides)
+    return t
+
+
+def blank(dtype: torch.dtype) -> torch.Tensor:
+    """A tensor of the device, to be pointed at a storage."""
+    return torch._C._acc.create_empty_tensor((0,), dtype)
+
+
+def over(memory: torch.UntypedStorage, device: torch.device) -> torch.UntypedStorage:
+    """A storage on `device` at the same address. It does not keep `memory` alive."""
+    return torch._C._construct_storage_from_data_pointer(memory.data_ptr(), device, memory.nbytes())
+
+
+def repoint(storage: torch.UntypedStorage, memory: torch.UntypedStorage) -> None:
+    """Moves a storage, and with it all its views. A swap refuses two unequal sizes unless one is 0."""
+    storage._swap_data_ptr_(over(torch.UntypedStorage(0), storage.device))
+    storage._swap_data_ptr_(over(memory, storage.device))
+
+
+def tensors_on(storage: torch.UntypedStorage) -> int:
+    return torch._C._storage_Use_Count(storage._cdata) - 1  # the Python object is a user too
+
+
+def with_lazy_signs(t: torch.Tensor, of: torch.Tensor) -> torch.Tensor:
+    """`t`, marked as conjugated or negated if `of` is."""
+    if of.is_conj():
+        torch._C._set_conj(t, True)
+    if of.is_neg():
+        torch._C._set_neg(t, True)
+    return t
+
+
+def is_lazy_zeros(t: torch.Tensor) -> bool:
+    """Some backward formulas make zeros that have no storage."""
+    return t._is_zerotensor()
+
+
+def identity(generator: torch.Generator) -> int:
+    """A kernel gets another Python object for the same generator."""
+    return generator._cdata
+
+
+def schema(operator: Operator) -> Any:
+    return operator._schema
+
+
+def takes_numbers_as_tensors(operator: Operator) -> bool:
+    return torch._C._should_allow_numbers_as_tensors(operator.overloadpacket.__name__)
+
+
+def operator_named(name: str) -> Operator:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def composites_with_cpu_kernels() -> Iterator[str]:
+    """Operators whose generic kernel would outrank a device's fallback, and leave the CPU's strides."""
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("aten::") and has(name, "CPU") and any(has(name, key) for key in _COMPOSITES):
+            yield name.removeprefix("aten::")

@@ -1,0 +1,213 @@
+"""The modelled operators that allocate, view, copy and join. Each asks `placement/` where its result lies."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jaxnpu._src.base.shapes import as_shape, row_major
+from jaxnpu._src.placement.allocation import place_default, place_strided
+from jaxnpu._src.placement.chips import takes_legacy_path
+from jaxnpu._src.placement.copies import place_clone, place_like, place_transferred, preserves_strides
+from jaxnpu._src.placement.descriptor import Placement, default_descriptor
+from jaxnpu._src.placement.operators import Result, plan_concatenate, plan_masked_select, plan_stack
+from jaxnpu._src.torch_device import internals, memory, moves
+from jaxnpu._src.torch_device.fallback import check_on_device, run_on_cpu
+from jaxnpu._src.torch_device.internals import CPU, Kernel
+from jaxnpu._src.torch_device.memory import allocate, cell_of, is_npu, numpy_type, placement_of, read
+from jaxnpu._src.torch_device.patches.pinning import pinned
+from jaxnpu._src.torch_device.state import STATE, warn
+from jaxnpu._src.views.view import View, strided
+
+_VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to")
+_FILLS = ("fill_.Scalar", "fill_.Tensor", "zero_")  # exact on any processor, and they keep the format
+
+
+def _preserves(memory_format: torch.memory_format | None) -> bool:
+    if memory_format not in (None, torch.preserve_format, torch.contiguous_format):
+        raise RuntimeError(
+            f"an NPU takes only torch.contiguous_format and torch.preserve_format, got {memory_format}"
+        )
+    return memory_format is None or preserves_strides(memory_format)
+
+
+def _new(
+    placement: Placement, dtype: torch.dtype | None = None, device: torch.device | None = None, **_: Any
+) -> Tensor:
+    memory.check_index(device)
+    return allocate(placement, dtype or torch.get_default_dtype())
+
+
+def _empty(
+    size: Sequence[int], *, memory_format: torch.memory_format | None = None, **options: Any
+) -> Tensor:
+    _preserves(memory_format)
+    return _new(place_default(as_shape(size)), **options)
+
+
+def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> Tensor:
+    return _new(place_strided(strided(size, stride)), **options)
+
+
+def _empty_like(
+    t: Tensor,
+    *,
+    dtype: torch.dtype | None = None,
+    device: torch.device | None = None,
+    memory_format: torch.memory_format | None = None,
+    **options: Any,
+) -> Tensor:
+    dtype = dtype or t.dtype
+    if device is not None and device.type != "npu":
+        like = torch.empty_strided(t.shape, t.stride(), dtype=dtype, device="meta")
+        return torch.empty_like(like, device=device, memory_format=memory_format, **options)
+    if options.get("layout") not in (None, torch.strided):
+        raise NotImplementedError("the npu device has no sparse tensors")
+    source = (
+        placement_of(t) if is_npu(t) else Placement(default_descriptor(tuple(t.shape)), memory.view_of(t))
+    )
+    return _new(place_like(source, numpy_type(dtype), _preserves(memory_format), STATE.chip), dtype, device)
+
+
+def _to_copy(
+    t: Tensor,
+    *,
+    dtype: torch.dtype | None = None,
+    layout: torch.layout | None = None,
+    device: torch.device | None = None,
+    pin_memory: bool | None = None,
+    non_blocking: bool = False,
+    memory_format: torch.memory_format | None = None,
+) -> Tensor:
+    if layout not in (None, torch.strided):
+        raise NotImplementedError("the npu device has no sparse tensors")
+    if dtype == torch.float64 != t.dtype and device is None and layout is None:
+        warn("an NPU turns a cast to float64 into one to float32")
+        dtype = torch.float32
+    view, dtype = memory.view_of(t), dtype or t.dtype
+    placement = place_transferred(view) if _preserves(memory_format) else place_default(view.shape)
+    if device is None or device.type == "npu":
+        memory.check_index(device)
+        return allocate(placement, dtype, read(t))
+    copy = torch.empty_strided(view.shape, placement.view.strides, dtype=dtype, device=device).copy_(read(t))
+    return pinned(copy) if non_blocking or pin_memory else copy
+
+
+def _clone(t: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
+    placement = place_clone(placement_of(t), numpy_type(t.dtype), _preserves(memory_format), STATE.chip)
+    return allocate(placement, t.dtype, read(t))
+
+
+def _copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+    if is_npu(target):
+        descriptors = [cell_of(t.untyped_storage()).descriptor for t in (source, target) if is_npu(t)]
+        takes_legacy_path(STATE.chip, "copy", *(each.format for each in descriptors if each))
+    return memory.write(target, source)
+
+
+def _resize(t: Tensor, size: Sequence[int], *, memory_format: torch.memory_format | None = None) -> Tensor:
+    _preserves(memory_format)
+    return moves.resize(t, size)
+
+
+def _set_view(
+    t: Tensor, storage: torch.UntypedStorage, offset: int, size: Sequence[int], stride: Sequence[int] = ()
+) -> Tensor:
+    """A storage without a descriptor takes the view's shape if the view covers it, and else stays flat."""
+    if storage.device.type != "npu":
+        raise RuntimeError(f"a tensor on npu:0 cannot be set to a storage on {storage.device}")
+    view, cell = strided(size, stride or row_major(tuple(size)), offset), cell_of(storage)
+    if view.size and (needed := (view.offset + view.span) * t.element_size()) > storage.nbytes():
+        resize_storage(storage, needed)
+    if cell.descriptor is None and view.is_contiguous() and view.size * t.element_size() == storage.nbytes():
+        cell.descriptor, cell.dtype = default_descriptor(view.shape), t.dtype
+    return internals.point(t, storage, *view)
+
+
+def _set_storage(t: Tensor, storage: torch.UntypedStorage) -> Tensor:
+    """This gives a storage no descriptor, since PyTorch copies storages through such a tensor of bytes."""
+    if storage.device.type != "npu":
+        raise RuntimeError(f"a tensor on npu:0 cannot be set to a storage on {storage.device}")
+    return internals.point(t, storage, *View.whole((storage.nbytes() // t.element_size(),)))
+
+
+def _set_tensor(t: Tensor, source: Tensor) -> Tensor:
+    check_on_device("set_", [t, source])
+    return internals.point(t, source.untyped_storage(), *memory.view_of(source))
+
+
+def _set_empty(t: Tensor) -> Tensor:
+    return _set_tensor(t, allocate(place_default((0,)), t.dtype))
+
+
+def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> None:
+    cell = cell_of(storage)
+    if cell.is_tiled:
+        raise RuntimeError("a tiled storage cannot be resized as bytes; use its tensor's resize_")
+    memory.resize_storage(storage, nbytes, cell.dtype)
+    cell.descriptor = None
+
+
+def _delivered(
+    compute: Callable[..., Tensor], plan: Callable[[Tensor, Placement | None], Result], out: Tensor | None
+) -> Tensor:
+    values = compute() if out is None else compute(out=internals.empty(0, dtype=out.dtype, device=CPU))
+    result = plan(values, None if out is None else placement_of(out))
+    if out is None:
+        is_plain = result.placement == place_default(tuple(values.shape))
+        return memory.adopt(values) if is_plain else allocate(result.placement, values.dtype, values)
+    moves.move_in_place(out, result.moves)
+    return memory.write(out, values)
+
+
+def _joining(join: Callable[..., Tensor], plan: Callable[..., Result]) -> Kernel:
+    def kernel(tensors: list[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+        check_on_device(join.__name__, [*tensors, out])
+        inputs = [placement_of(t) for t in tensors]
+        return _delivered(
+            functools.partial(join, list(map(memory.Aliases(), tensors)), dim),
+            lambda values, out: plan(inputs, tuple(values.shape), numpy_type(values.dtype), out, STATE.chip),
+            out,
+        )
+
+    return kernel
+
+
+def _masked_select(t: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+    check_on_device("masked_select", [t, mask, out])
+    inputs, flags = [placement_of(t), placement_of(mask)], read(mask)
+    return _delivered(
+        functools.partial(
+            torch.masked_select, read(t), flags.bool() if flags.dtype == torch.uint8 else flags
+        ),
+        lambda values, out: plan_masked_select(inputs, len(values), numpy_type(t.dtype), out, STATE.chip),
+        out,
+    )
+
+
+def _filling(name: str) -> Kernel:
+    operator = internals.operator_named(name)
+    return lambda *args, **kwargs: run_on_cpu(operator, args, kwargs)
+
+
+VIEWS = {name: internals.cpu_kernel(name) for name in _VIEWS}
+KERNELS: dict[str, Kernel] = {
+    **{name: _filling(name) for name in _FILLS},
+    "empty.memory_format": _empty,
+    "empty_strided": _empty_strided,
+    "empty_like": _empty_like,
+    "_to_copy": _to_copy,
+    "clone": _clone,
+    "_copy_from": _copy_from,
+    "_local_scalar_dense": lambda t: read(t).item(),
+    "resize_": _resize,
+    "set_": _set_empty,
+    "set_.source_Storage": _set_storage,
+    "set_.source_Storage_storage_offset": _set_view,
+    "set_.source_Tensor": _set_tensor,
+    **dict.fromkeys(("cat", "cat.out"), _joining(torch.cat, plan_concatenate)),
+    **dict.fromkeys(("stack", "stack.out"), _joining(torch.stack, plan_stack)),
+    **dict.fromkeys(("masked_select", "masked_select.out"), _masked_select),
+}

@@ -1,0 +1,106 @@
+"""Carries out the moves that `placement/` plans: format casts and resizing."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from jaxnpu._src.base.shapes import as_shape
+from jaxnpu._src.formats.ids import FormatLike
+from jaxnpu._src.formats.layout import Layout
+from jaxnpu._src.formats.table import PLAIN_FORMATS
+from jaxnpu._src.placement.casts import Move, plan_cast
+from jaxnpu._src.placement.copies import plan_resize
+from jaxnpu._src.torch_device import internals, memory
+from jaxnpu._src.torch_device.memory import cell_of, numpy_type, placement_of
+from jaxnpu._src.torch_device.state import STATE, count_cast, warn
+from jaxnpu._src.views.view import View, check_within
+
+# Advice in the rules' messages, and the same in PyTorch's terms.
+_REWORDED = {
+    "use format_cast": "use torch_npu.npu_format_cast",
+    "; tile the tensor with chip='950'": "",
+    ". to_physical and to_logical convert plain arrays in more": "",
+    "use FRACTAL_NZ with c0=8": "use FRACTAL_NZ with customize_dtype=torch.int32",
+    "bitcast": "view",
+    "c0=": "C0 = ",
+}
+
+
+@contextlib.contextmanager
+def as_device_errors() -> Iterator[None]:
+    """A device refuses with RuntimeError, where the rules raise ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        message = str(error)
+        for ours, theirs in _REWORDED.items():
+            message = message.replace(ours, theirs)
+        raise RuntimeError(message) from None
+
+
+def changes_storage(t: torch.Tensor, move: Move) -> bool:
+    old, new = placement_of(t), move.placement
+    return new != old and (old.descriptor.is_internal or new.descriptor.is_internal)
+
+
+def moved(t: torch.Tensor, move: Move) -> torch.Tensor:
+    """A new tensor, for a move that changes the storage."""
+    old, (new, view) = cell_of(t.untyped_storage()), move.placement
+    if move.own_values:
+        result = memory.allocate(move.placement, t.dtype, memory.read(t))
+    else:
+        cell, base = memory.new_cell(new, t.dtype), old.untiled()
+        if new.is_internal:
+            cell.tile(base)
+        else:
+            whole = View.whole((cell.host.nbytes(),))
+            memory.on_cpu(cell.host, torch.uint8, whole).copy_(memory.on_cpu(base, torch.uint8, whole))
+        result = internals.with_lazy_signs(memory.tensor_over(cell, check_within(view, new.elements)), t)
+    count_cast(placement_of(t).descriptor.format, new.format, result.untyped_storage().nbytes())
+    return result
+
+
+def move_in_place(t: torch.Tensor, moves: Iterable[Move]) -> None:
+    """A plain storage is relabelled or grows, with all its views. To or from tiles, only `t` moves."""
+    for move in moves:
+        storage, (new, view) = t.untyped_storage(), move.placement
+        if changes_storage(t, move):
+            if internals.tensors_on(storage) > 1:
+                warn("a cast in place moves only that tensor: its other views keep the old storage")
+            storage = moved(t, move).untyped_storage()
+        elif new != placement_of(t).descriptor:
+            if (needed := math.prod(new.storage_sizes) * t.element_size()) > storage.nbytes():
+                memory.resize_storage(storage, needed, t.dtype)
+            cell = cell_of(storage)
+            cell.descriptor, cell.dtype = new, t.dtype
+        internals.point(t, storage, *view)
+
+
+def resize(t: torch.Tensor, shape: Iterable[int]) -> torch.Tensor:
+    with as_device_errors():
+        move_in_place(
+            t, plan_resize(placement_of(t), as_shape(tuple(shape)), numpy_type(t.dtype), STATE.chip)
+        )
+    return t
+
+
+def planned_cast(t: torch.Tensor, format: FormatLike, c0: int | None) -> Move:
+    cell, layout = cell_of(t.untyped_storage()), Layout.parse(format)
+    if cell.descriptor and cell.dtype.itemsize != t.element_size():
+        warn("a format cast of a view in another element width is reported to fail on a device")
+    source = placement_of(t)
+    if layout.format == source.descriptor.format:  # upstream does not look at C0 here
+        if c0 not in (None, source.descriptor.c0):
+            warn(f"a cast to a tensor's own format leaves it as it is, with C0 = {source.descriptor.c0}")
+        return Move(source)
+    move = plan_cast(
+        source, layout.with_c0(c0 if layout.spec.tiled else None), numpy_type(t.dtype), STATE.chip
+    )
+    if layout.format not in PLAIN_FORMATS and not move.placement.descriptor.is_internal:
+        advice = "; set torch.npu.config.allow_internal_format = True" * (
+            not STATE.chip.allow_internal_format
+        )
+        warn(f"a cast to {layout.format} gave {move.placement.descriptor.format}, as on the device{advice}")
+    return move

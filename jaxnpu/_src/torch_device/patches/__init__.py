@@ -1,0 +1,1 @@
+"""Replacements for the parts of PyTorch that cannot serve a device written in Python."""

@@ -1,0 +1,78 @@
+"""Printing, profiling, generators, modules, and the parts of PyTorch that the device refuses."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from jaxnpu._src.formats.ids import Format
+from jaxnpu._src.placement.chips import chip_spec
+from jaxnpu._src.torch_device import generators, memory
+from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.patches.wrapping import wrap
+from jaxnpu._src.torch_device.standin import device, operators, tensor_types
+from jaxnpu._src.torch_device.state import STATE
+
+Original = Callable[..., Any]
+
+
+def _printed(original: Original, t: torch.Tensor, indent: int) -> str:
+    """From the host, so that printing counts as no operator."""
+    return original(memory.read(t.detach()) if is_npu(t) else t, indent)
+
+
+def _profiled_as_cpu(original: Original, *args: Any, **kwargs: Any) -> None:
+    original(*args, **kwargs | ({"use_device": None} if kwargs.get("use_device") == "npu" else {}))
+
+
+def _type(original: Original, t: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if kind := tensor_types.named(dtype):
+        return t.to(memory.npu(), kind.dtype)
+    return original(t, dtype, *args, **kwargs)
+
+
+def _with_tiled_weights(original: Original, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """The chips that compile their operators get convolution and batch-norm weights tiled as they arrive."""
+    was_away = not all(map(is_npu, module.state_dict().values()))
+    result = original(module, *args, **kwargs)
+    for part in module.modules() if was_away else ():
+        if isinstance(part, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+            tensors, format = [part.weight, part.bias, part.running_mean, part.running_var], Format.NC1HWC0
+        elif isinstance(part, torch.nn.Conv2d) and part.groups == 1:
+            tensors, format = [part.weight], Format.FRACTAL_Z
+        else:
+            continue
+        for t in filter(is_npu, tensors):
+            t.data = operators.npu_format_cast(t.data, format)
+    return result
+
+
+def _without_hccl(original: Original, backend: object = None, *args: Any, **kwargs: Any) -> Any:
+    if "hccl" in str(backend).lower():
+        raise NotImplementedError("HCCL is not modelled: there is one npu device, in one process")
+    return original(backend, *args, **kwargs)
+
+
+def _without_inductor(
+    original: Original, compiler: object, graph: object, inputs: list[Any], **kwargs: Any
+) -> Any:
+    if any(map(is_npu, inputs)):
+        raise NotImplementedError("Inductor is not modelled on the npu device: run the model eagerly")
+    return original(compiler, graph, inputs, **kwargs)
+
+
+def apply() -> None:
+    torch.Generator = generators.Generator
+    torch.accelerator.synchronize = device.synchronize
+    wrap(torch._tensor_str, "_tensor_str", _printed)
+    wrap(torch.autograd.profiler.profile, "__init__", _profiled_as_cpu)
+    wrap(torch.Tensor, "type", _type)
+    wrap(
+        torch.Tensor, "record_stream", lambda original, t, stream: None if is_npu(t) else original(t, stream)
+    )
+    wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
+    if torch.distributed.is_available():
+        wrap(torch.distributed, "init_process_group", _without_hccl)
+    if chip_spec(STATE.chip).jit_compile:
+        for name in ("npu", "to"):
+            wrap(torch.nn.Module, name, _with_tiled_weights)

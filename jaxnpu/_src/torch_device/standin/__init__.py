@@ -1,0 +1,1 @@
+"""What stands in for the package torch_npu. Its modules exist only in memory."""

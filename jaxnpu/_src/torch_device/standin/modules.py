@@ -1,0 +1,92 @@
+"""The table of torch_npu's modules, and the importer that builds them."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+
+from jaxnpu._src.torch_device.standin import device, operators, streams, tensor_types
+
+
+def _exported(*modules: ModuleType) -> dict[str, Any]:
+    return {name: getattr(module, name) for module in modules for name in module.__all__}
+
+
+def _of(name: str, *names: str) -> Callable[[], dict[str, Any]]:
+    """Names from a file of this folder, which is imported only when they are asked for."""
+    return lambda: {each: getattr(importlib.import_module(f"{__package__}.{name}"), each) for each in names}
+
+
+def _transfer() -> dict[str, Any]:
+    importlib.import_module(f"{__package__}.transfer").transfer_to_npu()
+    return {}
+
+
+_MODULES: dict[str, Callable[[], dict[str, Any]]] = {
+    "torch_npu": lambda: _exported(operators) | {"__version__": str(torch.__version__).partition("+")[0]},
+    "torch_npu._C": lambda: operators.INTERNAL,
+    "torch_npu.npu": lambda: _exported(device, streams) | tensor_types.BY_NAME | device.INTERNAL,
+    "torch_npu.npu.utils": _of("device", "get_cann_version"),
+    "torch_npu.utils": _of("device", "get_cann_version"),
+    "torch_npu.contrib": dict,
+    "torch_npu.contrib.transfer_to_npu": _transfer,
+    "torch_npu.testing": dict,
+    "torch_npu.testing.testcase": _of("cases", "TestCase", "run_tests"),
+    "torch_npu.testing.common_utils": _of(
+        "case_tools",
+        "SkipIfNotGteCANNVersion",
+        "SupportedDevices",
+        "check_operators_in_prof",
+        "create_common_tensor",
+        "create_dtype_tensor",
+        "freeze_rng_state",
+        "get_npu_device",
+        "set_npu_device",
+    ),
+    "torch_npu.testing.common_distributed": _of("case_tools", "skipIfUnsupportMultiNPU"),
+    "torch_npu.testing.decorator": _of("case_tools", "Dtypes", "Formats", "instantiate_tests"),
+}
+_REFUSED = ("npu_", "_npu_", "NPUGraph", "graph", "make_graphed_callables")
+
+
+def _missing(module: str, name: str) -> Any:
+    """Libraries import operators that they may never call, so those raise only when called."""
+    if f"{module}.{name}" in _MODULES:
+        return importlib.import_module(f"{module}.{name}")
+    message = f"{module}.{name} is not modelled by jaxnpu's stand-in for torch_npu"
+    if not name.startswith(_REFUSED):
+        raise AttributeError(message)
+
+    def refused(*args: object, **kwargs: object) -> NoReturn:
+        raise NotImplementedError(message)
+
+    return refused
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(
+        self, name: str, path: object = None, target: object = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if name in _MODULES else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(
+            _MODULES[module.__name__](), __getattr__=lambda name: _missing(module.__name__, name)
+        )
+
+
+def make_importable() -> ModuleType:
+    """Returns `torch_npu.npu`, which is also `torch.npu`."""
+    sys.meta_path.insert(0, _Importer())
+    return importlib.import_module("torch_npu.npu")
+
+
+def is_intact() -> bool:
+    """Whether nobody has put a mock in the place of torch_npu or of `torch.npu`."""
+    modules = [importlib.import_module("torch_npu"), torch.npu]
+    return all(isinstance(getattr(module, "__loader__", None), _Importer) for module in modules)

@@ -1,0 +1,45 @@
+"""`torch_npu.contrib.transfer_to_npu`: importing it sends a program for CUDA to the device."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.patches.wrapping import FACTORIES, NEW_METHODS, DeviceContext, wrap
+from jaxnpu._src.torch_device.standin import device, streams, tensor_types
+
+
+def _renamed(value: Any) -> Any:
+    if isinstance(value, str | torch.device) and re.fullmatch(r"cuda(:\d+)?", str(value)):
+        name = str(value).replace("cuda", "npu")
+        return name if isinstance(value, str) else torch.device(name)
+    if isinstance(value, dict):  # a map_location
+        return value | {_renamed(old): _renamed(new) for old, new in value.items()}
+    return value
+
+
+def _on_npu(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return original(*map(_renamed, args), **{name: _renamed(value) for name, value in kwargs.items()})
+
+
+def transfer_to_npu() -> None:
+    for name in (*FACTORIES, "load", "set_default_device"):
+        wrap(torch, name, _on_npu)
+    for owner, name in (
+        (torch.nn.Module, "to"),
+        (torch.nn.Module, "to_empty"),
+        *((torch.Tensor, name) for name in ("to", *NEW_METHODS)),
+    ):
+        wrap(owner, name, _on_npu)
+    wrap(DeviceContext, "__init__", _on_npu)
+    wrap(torch.Generator, "__new__", _on_npu)
+    for owner in (torch.Tensor, torch.nn.Module):
+        owner.cuda = owner.npu
+        wrap(owner, "cuda", _on_npu)
+    torch.Tensor.is_cuda = property(is_npu)
+    for name in (*device.__all__, *streams.__all__, *tensor_types.BY_NAME):
+        setattr(torch.cuda, name, getattr(torch.npu, name))
+        if callable(getattr(torch.npu, name)) and name.islower():
+            wrap(torch.cuda, name, _on_npu)

@@ -1,0 +1,20 @@
+import pytest
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test runs on the 910B, unless it is marked for other chips."""
+    for item in list(items):
+        marked = item.get_closest_marker("chips")
+        if "on_device" in item.path.parts and config.getoption("npu_chip") not in (
+            marked.args if marked else ["910B"]
+        ):
+            items.remove(item)
+
+
+@pytest.fixture
+def internal_formats():
+    import torch
+
+    torch.npu.config.allow_internal_format = True
+    yield
+    torch.npu.config.allow_internal_format = False

@@ -1,0 +1,122 @@
+"""The bytes behind `data_ptr`, and what shares, grows, copies and saves them."""
+
+import copy
+import ctypes
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import torch_npu
+from torch_npu import Format, get_npu_format, npu_format_cast
+
+import jaxnpu as npu
+from tests.support import digest, figures, labels, nz_by_formula
+
+X = torch.from_numpy(labels((5, 20)))
+# What a cast of int32 can make: a tensor's format, from its own axes, with either C0 of a four-byte type.
+CASES = [
+    case
+    for case in figures("layouts")
+    if case["format"] in ("FRACTAL_NZ", "NC1HWC0", "FRACTAL_Z", "NDC1HWC0", "FRACTAL_Z_3D")
+    and case.get("axes") in (None, "NCHW", "NCDHW", "ND" if case["format"] == "FRACTAL_NZ" else None)
+    and case.get("groups", 1) == 1
+    and case["c0"] in (8, 16)
+    and len(case["shape"]) > 1
+]
+
+
+def stored(t, dtype=np.float32):
+    return np.frombuffer(
+        ctypes.string_at(t.untyped_storage().data_ptr(), t.untyped_storage().nbytes()), dtype
+    )
+
+
+def tiled(x=X):
+    return npu_format_cast(x.npu(), Format.FRACTAL_NZ)
+
+
+@pytest.mark.usefixtures("internal_formats")
+def test_the_bytes_are_upstreams_also_after_writes_through_views():
+    assert len(CASES) > 20
+    for case in CASES:
+        x = torch.from_numpy(labels(case["shape"], np.int32))
+        options = {"customize_dtype": torch.int32} if case["c0"] == 8 else {}
+        cast, written = (
+            npu_format_cast(start.npu(), Format[case["format"]], **options) for start in (x, 0 * x)
+        )
+        written[..., ::2] = x[..., ::2].npu()
+        written.transpose(0, -1)[1::2].add_(x.transpose(0, -1)[1::2].npu())
+        assert digest(stored(cast)) == digest(stored(written)) == case["sha256"], case
+
+
+def test_a_write_by_pointer_is_seen_and_64_bits_are_exact():
+    t = tiled()
+    ctypes.c_float.from_address(t.data_ptr() + 4 * 256).value = -1
+    assert t[0, 16].item() == -1
+    assert (torch.tensor([2**62 + 1]).npu() + 2).item() == 2**62 + 3
+
+
+def test_a_view_in_another_type_reads_the_logical_bytes():
+    t = tiled()
+    assert torch.equal(t.view(torch.int16).cpu(), X.view(torch.int16))
+    assert torch.equal(t.view(torch.int16)[1:].clone().cpu(), X.view(torch.int16)[1:])
+
+
+def test_a_relabel_reaches_every_view_and_a_cast_in_place_only_one():
+    t = X.npu()
+    view = t[1:]
+    assert npu_format_cast(t, Format.NCHW) is t
+    assert get_npu_format(view) == Format.NCHW
+    with pytest.warns(UserWarning, match="only that tensor"):
+        torch_npu.npu_format_cast_(t, Format.FRACTAL_NZ)
+    assert (get_npu_format(t), get_npu_format(view)) == (Format.FRACTAL_NZ, Format.NCHW)
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more")
+@pytest.mark.parametrize(
+    "make", [lambda: X[:0].npu(), lambda: X[:1].npu(), lambda: tiled(X[:2]), lambda: tiled(X.T)]
+)
+def test_out_is_resized(make):
+    out = make()
+    assert torch.add(X.T.contiguous().npu().T, 1, out=out) is out
+    assert (out.stride(), out.tolist(), stored(out)[:100].tolist()) == (
+        (20, 1),
+        (X + 1).tolist(),
+        (X + 1).ravel().tolist(),
+    )
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_checkpoint_keeps_formats_and_sharing(zipped, tmp_path):
+    t = tiled()
+    torch.save({"t": t, "row": t[2]}, path := tmp_path / "t.pt", _use_new_zipfile_serialization=zipped)
+    loaded = torch.load(path)
+    loaded["row"].zero_()
+    expected = X.clone().index_fill_(0, torch.tensor(2), 0)
+    assert np.array_equal(stored(loaded["t"]), nz_by_formula(expected.numpy(), 16).ravel())
+    assert torch.equal(torch.load(path, map_location="cpu")["t"], X)
+    assert not zipped or np.array_equal(npu.load(path)["t"].data, nz_by_formula(X.numpy(), 16))
+
+
+def test_copies_of_objects_keep_the_tiles():
+    for same in (copy.deepcopy(tiled()), pickle.loads(pickle.dumps(tiled()))):
+        assert np.array_equal(stored(same), nz_by_formula(X.numpy(), 16).ravel())
+
+
+def test_memory_is_counted_and_freed():
+    before, t = torch.npu.memory_allocated(), tiled()
+    assert torch.npu.memory_allocated() - before == 2048
+    del t
+    assert torch.npu.memory_allocated() == before
+
+
+def test_conjugates_pinning_and_printing():
+    z = torch.complex(X, -X)
+    assert torch.equal(z.npu().conj().cpu(), z.conj())
+    assert (torch.ones(2, pin_memory=True).is_pinned(), X.pin_memory().is_pinned(), X.is_pinned()) == (
+        True,
+        True,
+        False,
+    )
+    assert repr(tiled()[0, :2]) == "tensor([1., 2.], device='npu:0')"

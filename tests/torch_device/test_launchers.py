@@ -1,0 +1,95 @@
+"""`jaxnpu run`, `pytest --npu-chip` and `install`, each in a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, needs_torch, run
+
+pytestmark = pytest.mark.usefixtures("torch_and_a_folder")
+ON_DEVICE = Path(__file__).with_name("on_device")
+
+
+@pytest.fixture
+def torch_and_a_folder(tmp_path, monkeypatch):
+    needs_torch()
+    monkeypatch.chdir(tmp_path)
+
+
+def python(*arguments, status=0, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout[-6000:] + done.stderr[-2000:]
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("chip", "marks"),
+    [
+        *((chip, "not slow and not real_data") for chip in ("910B", "950", "310P")),
+        *(pytest.param(chip, "slow", marks=pytest.mark.slow) for chip in ("910B", "950")),
+        pytest.param("910B", "real_data", marks=pytest.mark.real_data),
+    ],
+)
+def test_on_the_device(chip, marks):
+    assert " passed" in python(
+        "-m", "pytest", "-q", "--tb=short", "--npu-chip", chip, "-m", marks, ON_DEVICE, cwd=ROOT
+    )
+
+
+def test_a_program_keeps_its_arguments_and_status_and_gets_a_report():
+    Path("helper.py").write_text("ROWS = 5\n")
+    Path("train.py").write_text("""import sys, torch, torch_npu, helper
+for _ in range(3):
+    t = torch_npu.npu_format_cast(torch.ones(helper.ROWS, 20).npu(), 29)
+    t.double().sigmoid()
+from torch_npu.contrib import transfer_to_npu
+with torch.device("cuda"):
+    print(torch.ones(1).device, t.cpu().cuda().is_cuda, torch.cuda.get_device_name())
+print(__name__, sys.argv[1:], "jax" in sys.modules)
+sys.exit(7)
+""")
+    printed = run("run --chip Ascend910B3 train.py --chip x -h", 7)
+    assert "npu:0 True Ascend910B3\n__main__ ['--chip', 'x', '-h'] False" in printed
+    assert "not modelled, run on the CPU: 3 calls: sigmoid 3" in printed
+    assert "train.py:3: 3 x ND to FRACTAL_NZ, 6,144 bytes" in printed
+    assert printed.count("float64") == 1
+
+
+def test_strict_mode_and_a_module():
+    Path("job.py").write_text(
+        "import torch\nprint(torch.zeros(2, device='npu').T.clone())\ntorch.ones(2).npu().cos()"
+    )
+    printed = python("-m", "jaxnpu", "run", "--strict", "-m", "job", status=1)
+    assert "tensor([0., 0.]" in printed
+    assert "NotImplementedError: cos is not modelled" in printed
+
+
+def test_refusals():
+    Path("real/torch_npu").mkdir(parents=True)
+    Path("real/torch_npu/__init__.py").touch()
+    Path("old").mkdir()
+    Path("old/torch.py").write_text("__version__ = '2.7.1'")
+    for folder, message in (("real", "a real torch_npu"), ("old", "this is 2.7.1")):
+        assert message in run("run -m this", 2, env=os.environ | {"PYTHONPATH": folder})
+    assert "no script missing.py" in run("run missing.py", 2)
+    assert "unknown chip" in run("run --chip 911 -m this", 2)
+
+
+def test_a_mock_stops_the_run():
+    Path("conftest.py").write_text(
+        "import sys, unittest.mock\nsys.modules['torch_npu'] = unittest.mock.MagicMock()"
+    )
+    Path("test_a.py").write_text("def test_a(): pass")
+    assert "remove that mock" in python("-m", "pytest", "--npu-chip", "910B", status=4)
+
+
+def test_nothing_happens_without_being_asked():
+    Path("test_a.py").write_text("""import importlib.util, sys
+def test_a():
+    import jaxnpu.torch_device
+    assert not {"torch", "jax"} & set(sys.modules) and not importlib.util.find_spec("torch_npu")
+""")
+    assert "1 passed" in python("-m", "pytest", "-p", "no:jaxtyping")
