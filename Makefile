@@ -37,7 +37,7 @@ lint: .venv/.has-lint
 
 # Prints the tables of docs/performance.md. Run nothing else meanwhile.
 bench: .venv/.has-test
-	for name in tensors lstm random_numbers quantised torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in tensors indexing host lstm random_numbers quantised torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Rewrites what is generated: the API reference, the README's picture and the notebooks' outputs.
 docs: .venv/.has-test

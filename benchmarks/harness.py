@@ -5,6 +5,7 @@ import platform
 import statistics
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +27,16 @@ def medians(work: Mapping[str, Callable[[], object]], rounds: int = 9) -> dict[s
             run()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def peak_bytes(run: Callable[[], object]) -> int:
+    """The most that NumPy held at once during a call, its result included."""
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def keep_freed_memory() -> None:

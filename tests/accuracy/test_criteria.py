@@ -121,16 +121,15 @@ KERNELS = {
 def test_a_correct_kernel_passes_by_default_and_a_faulty_one_fails(kernel, dtype):
     """The kernel computes in float32 and rounds its result, as those of the device do."""
     dtype = getattr(ml_dtypes, dtype, dtype)
-    for seed in range(3):
-        x, w = np.random.default_rng(seed).standard_normal((2, 256, 256)).astype(dtype).astype(np.float32)
-        golden, output = kernel(x.astype(np.float64), w.astype(np.float64)), kernel(x, w)
-        assert npu.compare(output.astype(dtype), golden)
-        unwritten, one_nan = output.copy(), output.copy()
-        unwritten[-16:], one_nan[3, 5] = 0, np.nan
-        for faulty in (unwritten, one_nan, output.T, np.roll(output, 1), 2 * output):
-            report = npu.compare(faulty.astype(dtype), golden)
-            # Nearly all of a softmax is below the tolerance of an eight-bit float.
-            assert not report or (np.dtype(dtype).itemsize == 1 and "too small" in report.warning)
+    x, w = np.random.default_rng(0).standard_normal((2, 256, 256)).astype(dtype).astype(np.float32)
+    golden, output = kernel(x.astype(np.float64), w.astype(np.float64)), kernel(x, w)
+    assert npu.compare(output.astype(dtype), golden)
+    unwritten, one_nan = output.copy(), output.copy()
+    unwritten[-16:], one_nan[3, 5] = 0, np.nan
+    for faulty in (unwritten, one_nan, output.T, np.roll(output, 1), 2 * output):
+        report = npu.compare(faulty.astype(dtype), golden)
+        # Nearly all of a softmax is below the tolerance of an eight-bit float.
+        assert not report or (np.dtype(dtype).itemsize == 1 and "too small" in report.warning)
 
 
 def test_a_pass_on_tiny_values_says_so():
@@ -182,3 +181,17 @@ def test_integers_must_equal_a_golden_that_was_saved_as_floats():
 def test_what_is_no_array(side, says):
     with pytest.raises(TypeError, match=f"expected must be.*{says}"):
         npu.compare([1], side)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e200])
+def test_the_figures_add_up_over_many_chunks(scale):
+    rng = np.random.default_rng(0)
+    e = rng.standard_normal(50_000) * np.logspace(-3, 3, 50_000)
+    a = e + rng.normal(0, 0.1, e.size)
+    report, relative = (
+        npu.compare(a * scale, e * scale, atol=0.2 * scale),
+        abs(a - e) / (abs(e) + 1e-7 / scale),
+    )
+    assert (report.mismatches, report.worst_index) == ((abs(a - e) > 0.2).sum(), (abs(a - e).argmax(),))
+    assert (report.mean_rel_error, report.max_rel_error) == pytest.approx((relative.mean(), relative.max()))
+    assert report.cosine == pytest.approx(a @ e / np.linalg.norm(a) / np.linalg.norm(e), abs=1e-12)

@@ -214,3 +214,20 @@ def test_an_aligned_cast_needs_no_scratch_memory():
     x = jax.ShapeDtypeStruct((2048, 2048), jnp.float16)
     memory = jax.jit(lambda x: npu.tensor(x, "NZ")).lower(x).compile().memory_analysis()
     assert (memory.temp_size_in_bytes, memory.output_size_in_bytes) == (0, 2048 * 2048 * 2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "format", "name"),
+    [
+        ((2, 1001, 1100), "NZ", "int8"),
+        ((1040, 1024), "NZ", "bfloat16"),
+        ((3, 35, 150, 101), "5HD", "float16"),
+        ((1, 3, 700, 300), "5HD", "float32"),
+    ],
+)
+def test_large_arrays_move_in_bands_as_small_ones_do(shape, format, name, monkeypatch):
+    x = random_bits(shape, name)[..., ::-1]
+    tiles, back = npu.to_physical(x, format), lambda: npu.to_logical(tiles, format, shape)
+    assert_same_bits(back(), x)
+    monkeypatch.setattr("jaxnpu._src.formats.executor.in_bands", lambda *_: None)
+    assert_same_bits(tiles, npu.to_physical(x, format))

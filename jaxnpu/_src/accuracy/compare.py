@@ -2,16 +2,18 @@
 
 import itertools
 import os
+from dataclasses import dataclass
 
 import numpy as np
 
 from jaxnpu._src.accuracy.criteria import Criterion, Judge
-from jaxnpu._src.accuracy.errors import Errors
+from jaxnpu._src.accuracy.errors import Errors, Totals, chunks
 from jaxnpu._src.accuracy.pitch import wrong_pitches
 from jaxnpu._src.accuracy.proof import FEWEST_MISMATCHES
 from jaxnpu._src.accuracy.regions import name_regions
 from jaxnpu._src.accuracy.report import Diagnosis, Report
 from jaxnpu._src.accuracy.shifts import shifts
+from jaxnpu._src.accuracy.verdict import verdict_on
 from jaxnpu._src.accuracy.wrong_layout import wrong_layouts
 from jaxnpu._src.accuracy.wrong_type import wrong_types
 from jaxnpu._src.base.arrays import ArrayLike
@@ -65,61 +67,81 @@ def compare_buffers(actual: HostBuffer, expected: HostBuffer, judge: Judge) -> R
     ours, theirs = actual.values(), expected.values()
     shape = theirs.shape
     if ours.shape != shape:
-        kind, text = _cause(actual, expected, None, judge) or Diagnosis(
+        kind, text = _cause(actual, expected, ours, theirs, None, judge) or Diagnosis(
             "shape", f"the shape is {ours.shape}, not {shape}"
         )
         return Report(False, judge.name, shape, text, diagnosis_kind=kind)
-    errors = Errors(ours.ravel(), theirs.ravel())
-    passed, beyond, floor = judge(errors)
+    seen = _Observations()
+    passed, beyond, totals, floor = verdict_on(ours, theirs, judge, seen.watch)
     c0, mask = actual.placement.descriptor.layout.c0 or element_type(ours.dtype).c0, beyond.reshape(shape)
-    worst = (
-        np.where(errors.unmatched, np.inf, np.where(beyond, errors.absolute, -1)).argmax()
-        if beyond.any()
-        else None
-    )
-    diagnosis = None if passed else _cause(actual, expected, mask, judge) or _where(errors, mask, c0)
+    diagnosis = None
+    if not passed:
+        diagnosis = _cause(actual, expected, ours, theirs, mask, judge) or name_regions(mask, c0)
+        diagnosis = diagnosis or name_regions(_large(ours, theirs, mask, totals), c0, "large mismatches")
     return Report(
         passed,
         judge.name,
         shape,
         diagnosis=diagnosis.text if diagnosis else None,
-        mismatches=int(beyond.sum()),
-        nonfinite_mismatches=int(errors.unmatched.sum()),
-        max_abs_error=float(errors.absolute.max(initial=0)),
-        max_rel_error=float(errors.relative.max(initial=0)),
-        mean_rel_error=errors.mean_relative,
-        cosine=errors.cosine,
-        worst_index=None if worst is None else tuple(int(i) for i in np.unravel_index(worst, shape)),
+        mismatches=int(np.count_nonzero(beyond)),
+        nonfinite_mismatches=int(totals.unmatched),
+        max_abs_error=float(totals.max_absolute),
+        max_rel_error=float(totals.max_relative),
+        mean_rel_error=float(totals.mean_relative),
+        cosine=totals.cosine,
+        worst_index=None
+        if seen.worst is None
+        else tuple(int(i) for i in np.unravel_index(seen.worst, shape)),
         mismatch_mask=mask,
         c0=c0,
         diagnosis_kind=diagnosis.kind if diagnosis else None,
-        warning=_too_small(errors.sizes[1], floor) if passed else None,
+        warning=seen.too_small(floor) if passed else None,
     )
 
 
-def _too_small(sizes: np.ndarray, floor: float) -> str | None:
-    nonzero, large = np.count_nonzero(sizes), np.count_nonzero(sizes > floor)
-    if 2 * large >= nonzero:
-        return None
-    return (
-        f"{1 - large / nonzero:.0%} of the non-zero expected values are too small for this pass to mean "
-        f"much: any error up to {floor:.3g} is forgiven. Use cann_relative, or rtol"
-    )
+@dataclass
+class _Observations:
+    """The flat place of the worst mismatch, and how many expected values are above 0 and above the floor."""
+
+    worst: int | None = None
+    worst_error: float = -1
+    nonzero: int = 0
+    large: int = 0
+
+    def watch(self, chunk: slice, errors: Errors, beyond: np.ndarray, floor: float) -> None:
+        self.nonzero += int(np.count_nonzero(errors.expected_size > 0))
+        self.large += int(np.count_nonzero(errors.expected_size > floor))
+        if beyond.any() and (errors.largest > self.worst_error or errors.unmatched.any()):
+            sizes = np.where(errors.unmatched, np.inf, np.where(beyond, errors.absolute, -1))
+            if sizes.max() > self.worst_error:
+                self.worst, self.worst_error = chunk.start + int(sizes.argmax()), sizes.max()
+
+    def too_small(self, floor: float) -> str | None:
+        if 2 * self.large >= self.nonzero:
+            return None
+        return (
+            f"{1 - self.large / self.nonzero:.0%} of the non-zero expected values are too small for this "
+            f"pass to mean much: any error up to {floor:.3g} is forgiven. Use cann_relative, or rtol"
+        )
 
 
 def _cause(
-    actual: HostBuffer, expected: HostBuffer, mismatches: np.ndarray | None, judge: Judge
+    actual: HostBuffer,
+    expected: HostBuffer,
+    a: np.ndarray,
+    e: np.ndarray,
+    mismatches: np.ndarray | None,
+    judge: Judge,
 ) -> Diagnosis | None:
-    """The first explanation that makes the data agree. `mismatches` is None if the shapes differ."""
-    if mismatches is not None and mismatches.sum() < FEWEST_MISMATCHES:
+    """The first explanation that makes the values `a` and `e` agree. Without `mismatches`, shapes differ."""
+    if mismatches is not None and np.count_nonzero(mismatches) < FEWEST_MISMATCHES:
         return None
-    a, e = actual.values(), expected.values()
-    causes = [wrong_layouts(actual, e, "this", judge)]
+    causes = [wrong_layouts(actual, a, e, "this", judge)]
     if mismatches is not None:
         causes += [wrong_types(a, e, "this", judge), wrong_types(e, a, "the expected side", judge)]
         causes.append(shifts(a, e, mismatches, judge))
     at = 0 if e.ndim > a.ndim > 1 else len(causes)  # tiles have more axes than their matrix
-    causes.insert(at, wrong_layouts(expected, a, "the expected side", judge))
+    causes.insert(at, wrong_layouts(expected, e, a, "the expected side", judge))
     cause = next(itertools.chain(*causes), None)
     pitches = wrong_pitches(a, e, "this", judge), wrong_pitches(e, a, "the expected side", judge)
     pitch = next(itertools.chain(*pitches), None)
@@ -128,7 +150,13 @@ def _cause(
     return cause or pitch
 
 
-def _where(errors: Errors, mask: np.ndarray, c0: int) -> Diagnosis | None:
+def _large(actual: np.ndarray, expected: np.ndarray, mask: np.ndarray, totals: Totals) -> np.ndarray:
     """Rounding scatters small mismatches everywhere, so the large ones get a look of their own."""
-    large = (errors.relative > 0.05) & (errors.absolute > errors.absolute.max() / 100) | errors.unmatched
-    return name_regions(mask, c0) or name_regions(mask & large.reshape(mask.shape), c0, "large mismatches")
+    actual, expected, large = actual.ravel(), expected.ravel(), mask.flatten()
+    for chunk in chunks(large.size):
+        if large[chunk].any():
+            errors = Errors(actual[chunk], expected[chunk])
+            large[chunk] &= (errors.relative > 0.05) & (
+                errors.absolute > totals.max_absolute / 100
+            ) | errors.unmatched
+    return large.reshape(mask.shape)

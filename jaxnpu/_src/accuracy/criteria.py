@@ -10,62 +10,114 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from jaxnpu._src.accuracy.errors import Errors, is_inexact
+from jaxnpu._src.accuracy.errors import Errors, Totals, are_whole_numbers, is_inexact
 from jaxnpu._src.base.dtypes import limits, parse_dtype
 
 Criterion = Literal["cann", "cann_relative", "msprobe", "torch_npu", "exact"]
 CRITERIA = get_args(Criterion)
+_EXPONENT = 0x7FF << 52  # of a float64
 
 
-class Verdict(NamedTuple):
-    passed: bool
-    beyond: np.ndarray  # the elements past the criterion's limit for one element
-    floor: float = 0.0  # the error that passes however small the values are
+Measured = tuple[np.ndarray, *tuple[int, ...]]
 
 
-def _cann(errors: Errors, limit: float, dtype: np.dtype) -> Verdict:
-    beyond, info = errors.absolute > limit * (1 + errors.sizes[1]), limits(dtype)
-    large = errors.absolute > {32: 1e-2, 16: 1e-1, 8: 1.0}[info.bits]
-    exponents = np.frexp(np.maximum(errors.sizes[1][large], float(info.smallest_normal)))[1] - 1
-    capped = errors.absolute[large] <= 32 * np.ldexp(1.0, exponents - info.nmant)
-    return Verdict(100 * beyond.sum() <= beyond.size and capped.all(), beyond, limit)
+class Rule(NamedTuple):
+    """A criterion with its limits chosen.
+
+    Attributes:
+      measure: of a chunk, the elements past the limit for one element, and then counts to add up.
+      passes: decides from the totals.
+      floor: the error that passes however small the values are.
+    """
+
+    measure: Callable[[Errors], Measured]
+    passes: Callable[[Totals], bool]
+    floor: float = 0.0
 
 
-def _cann_relative(errors: Errors, limit: float, dtype: np.dtype) -> Verdict:
-    passed = errors.mean_relative < limit and errors.relative.max(initial=0) < 10 * limit
-    return Verdict(passed, errors.relative >= limit)
+def _cann(limit: float, coarser: np.dtype, expected: np.dtype) -> Rule:
+    info = limits(coarser)
+    cap = {32: 1e-2, 16: 1e-1, 8: 1.0}[info.bits]
+
+    def measure(errors: Errors) -> Measured:
+        beyond, uncapped = errors.absolute > limit * (1 + errors.expected_size), 0
+        if errors.largest > cap:
+            binades = np.maximum(errors.expected_size, float(info.smallest_normal)).view(np.int64) & _EXPONENT
+            last_places = binades.view(np.float64) * (32 / 2**info.nmant)
+            uncapped = _count(errors.absolute > np.maximum(last_places, cap))
+        return beyond, _count(beyond), uncapped
+
+    return Rule(measure, lambda totals: 100 * totals.counts[0] <= totals.size and not totals.counts[1], limit)
 
 
-def _msprobe(errors: Errors, limit: float, dtype: np.dtype) -> Verdict:
-    reference = errors.expected.dtype if is_inexact(errors.expected.dtype) else dtype
-    guard = 2**-8 if dtype.name == "bfloat16" else float(limits(reference).eps)
-    beyond = errors.absolute / (errors.sizes[1] + guard) >= limit
-    near = errors.absolute.max(initial=0) < 1e-3 or beyond.mean() < limit
-    zero = [size.max(initial=0) <= np.finfo(np.float64).eps for size in errors.sizes]
-    parallel = beyond.size == 1 or (all(zero) if any(zero) else (errors.cosine or 0) > 0.99)
-    return Verdict(near and parallel, beyond, 1e-3)
-
-
-def _torch_npu(errors: Errors, limit: float, dtype: np.dtype) -> Verdict:
-    if dtype.name == "bfloat16":
-        return _allclose(errors, limit, limit)
-    guard = 6e-8 if dtype == np.float16 else 1e-9
-    absolute, relative = (
-        errors.absolute > limit,
-        errors.absolute > limit * (np.maximum(*errors.sizes) + guard),
+def _cann_relative(limit: float, coarser: np.dtype, expected: np.dtype) -> Rule:
+    return Rule(
+        lambda errors: (errors.relative >= limit,),
+        lambda totals: totals.mean_relative < limit and totals.max_relative < 10 * limit,
     )
-    return Verdict(min(absolute.sum(), relative.sum()) <= limit * absolute.size, absolute | relative, limit)
 
 
-def _allclose(errors: Errors, rtol: float, atol: float) -> Verdict:
-    beyond = errors.absolute > atol + rtol * errors.sizes[1]
-    return Verdict(not beyond.any(), beyond, atol)
+def _msprobe(limit: float, coarser: np.dtype, expected: np.dtype) -> Rule:
+    guard = (
+        2**-8
+        if coarser.name == "bfloat16"
+        else float(limits(expected if is_inexact(expected) else coarser).eps)
+    )
+
+    def measure(errors: Errors) -> Measured:
+        beyond = errors.absolute / (errors.expected_size + guard) >= limit
+        sizes = np.abs(errors.wide[0]), errors.expected_size
+        ours, theirs = (int(size.max() > np.finfo(np.float64).eps) for size in sizes)
+        return beyond, _count(beyond), ours, theirs
+
+    def passes(totals: Totals) -> bool:
+        beyond, *nonzero = totals.counts
+        near = totals.max_absolute < 1e-3 or beyond / totals.size < limit
+        return near and (
+            totals.size == 1 or ((totals.cosine or 0) > 0.99 if all(nonzero) else not any(nonzero))
+        )
+
+    return Rule(measure, passes, 1e-3)
+
+
+def _torch_npu(limit: float, coarser: np.dtype, expected: np.dtype) -> Rule:
+    if coarser.name == "bfloat16":
+        return _allclose(limit, limit)
+    guard = 6e-8 if coarser == np.float16 else 1e-9
+
+    def measure(errors: Errors) -> Measured:
+        absolute, relative = errors.absolute > limit, errors.absolute > limit * (errors.larger_size + guard)
+        return absolute | relative, _count(absolute), _count(relative)
+
+    return Rule(measure, lambda totals: min(totals.counts) <= limit * totals.size, limit)
+
+
+def _allclose(rtol: float, atol: float) -> Rule:
+    return _none_may(lambda errors: errors.absolute > atol + rtol * errors.expected_size, atol)
+
+
+def _none_may(differ: Callable[[Errors], np.ndarray], floor: float = 0.0) -> Rule:
+    return Rule(
+        lambda errors: (beyond := differ(errors), _count(beyond)), lambda totals: not totals.counts[0], floor
+    )
+
+
+def _other_bits(errors: Errors) -> np.ndarray:
+    bits = f"V{errors.actual.itemsize}" if errors.actual.itemsize > 8 else f"u{errors.actual.itemsize}"
+    return errors.actual.view(bits) != errors.expected.view(bits)
+
+
+def _count(mask: np.ndarray) -> int:
+    return int(np.count_nonzero(mask))
 
 
 class CriterionSpec(NamedTuple):
-    """One row of the table: a rule, and its limit for each floating type. Other types must be equal."""
+    """One row of the table: a limit for each floating type. Other types must be equal.
 
-    rule: Callable[[Errors, float, np.dtype], Verdict]
+    `rule` takes the limit, the coarser floating type of the two sides, and the expected side's type.
+    """
+
+    rule: Callable[[float, np.dtype, np.dtype], Rule]
     limits: dict[str, float]
 
 
@@ -108,27 +160,24 @@ class Judge(NamedTuple):
         rtol, atol = _tolerance(rtol, "rtol"), _tolerance(atol, "atol")
         return Judge(f"allclose(rtol={rtol:g}, atol={atol:g})", (rtol, atol))
 
-    def __call__(self, errors: Errors) -> Verdict:
-        a, e = errors.actual, errors.expected
-        if self.name == "exact" and a.dtype == e.dtype:
-            bits = f"V{a.itemsize}" if a.itemsize > 8 else f"u{a.itemsize}"
-            differ = np.ascontiguousarray(a).view(bits) != np.ascontiguousarray(e).view(bits)
-            return Verdict(not differ.any(), differ)
-        passed, beyond, floor = (
-            _allclose(errors, *self.tolerances) if self.tolerances else self._named(errors)
-        )
-        return Verdict(bool(passed and not errors.unmatched.any()), beyond | errors.unmatched, floor)
-
-    def _named(self, errors: Errors) -> Verdict:
-        """The limits are those of the coarser floating type."""
-        floats = [limits(x.dtype) for x in (errors.actual, errors.expected) if is_inexact(x.dtype)]
-        if self.name in _WITH_LIMITS and floats and not errors.expects_integers:
+    def rule_for(self, actual: np.ndarray, expected: np.ndarray) -> Rule:
+        """For two flat arrays. The limits are those of the coarser floating type."""
+        if self.tolerances:
+            return _allclose(*self.tolerances)
+        if self.name == "exact" and actual.dtype == expected.dtype:
+            return _none_may(_other_bits)
+        floats = [limits(x.dtype) for x in (actual, expected) if is_inexact(x.dtype)]
+        # Integers are set against whole numbers as integers, even if those were saved as floats.
+        if (
+            self.name in _WITH_LIMITS
+            and floats
+            and (is_inexact(actual.dtype) or not are_whole_numbers(expected))
+        ):
             spec, coarser = _WITH_LIMITS[self.name], min(floats, key=lambda info: info.nmant).dtype.name
             if (kind := _JUDGED_AS.get(coarser, coarser)) in spec.limits:
-                return spec.rule(
-                    errors, spec.limits[kind] if self.limit is None else self.limit, parse_dtype(kind)
-                )
-        return Verdict(not errors.unequal.any(), errors.unequal)
+                limit = spec.limits[kind] if self.limit is None else self.limit
+                return spec.rule(limit, parse_dtype(kind), expected.dtype)
+        return _none_may(lambda errors: errors.unequal)
 
 
 def _tolerance(value: object, name: str) -> float:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxnpu._src.accuracy.criteria import Judge
-from jaxnpu._src.accuracy.errors import Errors
 from jaxnpu._src.accuracy.proof import PROBES, near, proves
 from jaxnpu._src.accuracy.report import Diagnosis
+from jaxnpu._src.accuracy.verdict import verdict_on
 from jaxnpu._src.base.dtypes import bit_width
 
 _WIDEST_GAP = 1 << 16  # elements
+_SEARCHED = 1 << 20  # elements after row 0, in which a pitch must show
 _ALIGNMENT = 256  # bits: the unit in which the chip copies memory
 
 
@@ -24,10 +25,12 @@ def wrong_pitches(padded: np.ndarray, dense: np.ndarray, subject: str, judge: Ju
     if padded.shape != dense.shape:  # then nothing was cut off, but perhaps the last row's gap
         pitches = pitches[(buffer.size == count * pitches) | (buffer.size == (count - 1) * pitches + length)]
     for pitch in sorted(pitches.tolist(), key=lambda pitch: pitch * bits % _ALIGNMENT != 0)[:4]:
-        places = np.arange(count)[:, None] * pitch + np.arange(length)
-        found = buffer[places[places < buffer.size]]
+        whole = min(count, buffer.size // pitch)
+        last = buffer[whole * pitch :][: length * (whole < count)]
+        found = np.append(buffer[: whole * pitch].reshape(whole, pitch)[:, :length], last)
         wanted = rows.ravel()[: found.size]
-        mended = wanted[judge(Errors(buffer[: found.size], wanted)).beyond]
+        front = wanted[: length + _SEARCHED]
+        mended = front[verdict_on(buffer[: front.size], front, judge).beyond]
         if _is_telling(mended, rows, pitch * bits % _ALIGNMENT == 0) and proves(found, wanted, judge):
             yield Diagnosis(
                 "pitch", f"{subject} has another row pitch: rows are {pitch} elements apart, not {length}"
@@ -38,7 +41,7 @@ def _likely_pitches(buffer: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The pitches that roughly fit the first values after row 0, and show at least the very first."""
     length = rows.shape[1]
     pitches = np.arange(length + 1, min(buffer.size, length + _WIDEST_GAP))
-    for at, probe in enumerate(length + np.flatnonzero(rows.ravel()[length:] != 0)[:PROBES]):
+    for at, probe in enumerate(length + np.flatnonzero(rows.ravel()[length:][:_SEARCHED] != 0)[:PROBES]):
         row, column = divmod(probe, length)
         places = row * pitches + column
         fits = near(buffer[places.clip(max=buffer.size - 1)], rows[row, column])

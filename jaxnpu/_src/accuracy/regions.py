@@ -36,7 +36,7 @@ class _Finding(NamedTuple):
 
 def name_regions(beyond: np.ndarray, c0: int, what: str = "mismatches") -> Diagnosis | None:
     """The region that fits the mismatches most tightly, or two where one fits them badly."""
-    total = int(beyond.sum())
+    total = _count(beyond)
     if total == 0 or beyond.ndim == 0:
         return None
 
@@ -74,7 +74,7 @@ def _slack(size: int) -> float:
 def _finding(region: _Region, beyond: np.ndarray) -> _Finding:
     part = beyond[region.box]
     slack = 0 if region.has_own_name else _slack(part.size)
-    return _Finding(region.name, part.size, int(part.sum()), region.rivals, slack)
+    return _Finding(region.name, part.size, _count(part), region.rivals, slack)
 
 
 def _singles(beyond: np.ndarray, c0: int) -> Iterator[_Finding]:
@@ -86,7 +86,7 @@ def _singles(beyond: np.ndarray, c0: int) -> Iterator[_Finding]:
 
 
 def _tail_of_memory(beyond: np.ndarray) -> Iterator[_Finding]:
-    total, flat = int(beyond.sum()), beyond.ravel()
+    total, flat = _count(beyond), beyond.ravel()
     first = int(flat.argmax())
     size, name = flat.size - first, f"the tail, from flat element {first} on"
     if beyond.ndim == 2 and first % beyond.shape[1] == 0:
@@ -101,7 +101,7 @@ def _pairs(beyond: np.ndarray, c0: int) -> Iterator[_Finding]:
     """A region that is mostly wrong, with the best such region for the mismatches outside it."""
 
     def is_dense(region: _Region) -> bool:
-        return beyond[region.box].sum() >= max(FEWEST_MISMATCHES, beyond[region.box].size / 2)
+        return _count(beyond[region.box]) >= max(FEWEST_MISMATCHES, beyond[region.box].size / 2)
 
     for first in filter(is_dense, [*_named(beyond, c0), *_parts(beyond)]):
         rest = beyond.copy()
@@ -109,9 +109,9 @@ def _pairs(beyond: np.ndarray, c0: int) -> Iterator[_Finding]:
         for second in filter(is_dense, [*_named(rest, c0), _bounds(rest)] if rest.any() else []):
             union = np.zeros_like(beyond)
             union[first.box] = union[second.box] = True
-            size, (a, b) = int(union.sum()), (_finding(first, beyond), _finding(second, beyond))
-            if rest[second.box].sum() >= FEWEST_MISMATCHES and size <= _WIDEST * beyond.size:
-                errors, slack = int(beyond[union].sum()), a.slack + b.slack + _slack(min(a.size, b.size))
+            size, (a, b) = _count(union), (_finding(first, beyond), _finding(second, beyond))
+            if _count(rest[second.box]) >= FEWEST_MISMATCHES and size <= _WIDEST * beyond.size:
+                errors, slack = _count(beyond & union), a.slack + b.slack + _slack(min(a.size, b.size))
                 yield _Finding(f"{a.name}, and in {b.name}", size, errors, a.rivals * b.rivals, slack)
 
 
@@ -128,8 +128,14 @@ def _parts(beyond: np.ndarray) -> Iterator[_Region]:
             yield _bounds(part)
 
 
+def _count(mask: np.ndarray) -> int:
+    return int(np.count_nonzero(mask))
+
+
 def _counts(beyond: np.ndarray, axis: int) -> np.ndarray:
-    return beyond.sum(axis=tuple(other for other in range(beyond.ndim) if other != axis))
+    """In the narrowest type that holds them, which NumPy adds fastest."""
+    others = tuple(other for other in range(beyond.ndim) if other != axis)
+    return beyond.view(np.uint8).sum(others, np.min_scalar_type(beyond.size // beyond.shape[axis]))
 
 
 def _along(axis: int, start: int, stop: int) -> Box:
@@ -157,9 +163,10 @@ def _bounds(beyond: np.ndarray) -> _Region:
 
 def tile_counts(beyond: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """The mismatches in each tile of the last two axes."""
-    for axis, step in ((-1, columns), (-2, rows)):
-        beyond = np.add.reduceat(beyond, np.arange(0, beyond.shape[axis], step), axis=axis, dtype=np.int64)
-    return beyond
+    counts = beyond.view(np.uint8)
+    for axis, step, dtype in ((-1, columns, np.min_scalar_type(columns)), (-2, rows, np.dtype(np.int64))):
+        counts = np.add.reduceat(counts, np.arange(0, counts.shape[axis], step), axis=axis, dtype=dtype)
+    return counts
 
 
 def _named(beyond: np.ndarray, c0: int) -> Iterator[_Region]:

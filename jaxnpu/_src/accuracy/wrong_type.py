@@ -20,10 +20,13 @@ def wrong_types(bits: np.ndarray, values: np.ndarray, subject: str, judge: Judge
     probes = probes_of(values.shape)
     for other in (row.dtype for row in _REAL if row.bits == bit_width(bits.dtype)):
         if other != bits.dtype and share_near(bits[probes].view(other), values[probes]) > 0.9:
-            stored = (values if other.isbuiltin == 1 else values.astype(np.float64)).astype(other)
+            stored = (values if other.isbuiltin == 1 else values.astype(np.float32)).astype(other)
             # Small integers read as floats are all but zero, and zeros are zeros in any type.
             if stored.any() and proves(bits.view(other), stored, judge):
                 yield Diagnosis("type", f"{subject} is {other}, read as {bits.dtype}")
-    swapped = bits.view(f"u{bits.itemsize}").byteswap().view(bits.dtype)
-    if share_near(swapped[probes], values[probes]) > 0.9 and proves(swapped, values, judge):
+    if share_near(_swapped(bits[probes]), values[probes]) > 0.9 and proves(_swapped(bits), values, judge):
         yield Diagnosis("byte_order", f"{subject} is in the other byte order")
+
+
+def _swapped(x: np.ndarray) -> np.ndarray:
+    return x.view(f"u{x.itemsize}").byteswap().view(x.dtype)

@@ -1,5 +1,6 @@
 """Checks and arithmetic for the integers that users pass: shapes, axes and counts."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
@@ -53,6 +54,7 @@ class AxisError(ValueError, IndexError):
     """An axis out of range. PyTorch raises IndexError for it, and JAX raises ValueError."""
 
 
+@functools.lru_cache(maxsize=4096)
 def row_major(shape: Shape) -> Shape:
     """Contiguous strides. As in PyTorch, an empty axis counts as one element."""
     strides = []

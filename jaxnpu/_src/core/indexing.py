@@ -9,10 +9,13 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.arrays import AnyArray, ArrayLike
 from jaxnpu._src.base.dtypes import is_integer, uninitialised
 from jaxnpu._src.base.shapes import Shape
-from jaxnpu._src.core.inputs import as_values, index_dtype, known_or_traced, saturated_int32
+from jaxnpu._src.core import storage, tiles
+from jaxnpu._src.core.inputs import as_array, as_values, index_dtype, known_or_traced, saturated_int32
+from jaxnpu._src.placement.descriptor import Placement
+from jaxnpu._src.views.strides import overlaps_itself
 from jaxnpu._src.views.view import NewAxis, View
 
 _IndexEntry = int | slice | EllipsisType | ArrayLike | None
@@ -56,25 +59,50 @@ class _Positions:
 
 @dataclass(frozen=True)
 class Selection:
-    """Array indices in two rounds. As in PyTorch, scalars go first and do not move the other axes."""
+    """What arrays pick from a view: for each of its axes, None or positions."""
 
-    rounds: tuple[tuple[Any, ...], ...]
+    indices: tiles.Indices
     bounds: Bounds
 
-    def gather(self, values: jax.Array) -> jax.Array:
-        fill = _unwritten(values.dtype) if self.bounds.fill_value is None else self.bounds.fill_value
-        for index in self.rounds:
+    def read(self, data: AnyArray, placement: Placement) -> jax.Array:
+        fill = _unwritten(data.dtype) if self.bounds.fill_value is None else self.bounds.fill_value
+        if tiles.is_worth_it(data, placement, self.indices):
+            clip = self.bounds.keywords["mode"] != jax.lax.GatherScatterMode.FILL_OR_DROP
+            return tiles.gather(data, placement, self.indices, fill, clip, self.bounds.wrap_negative_indices)
+        values = as_array(storage.read(data, placement), "t")
+        for index in self._rounds():
             values = values.at[index].get(fill_value=fill, **self.bounds.keywords)
         return values
 
-    def update(self, values: jax.Array, update: Update, new: Any) -> jax.Array:
-        index, *rest = self.rounds
+    def write(self, data: jax.Array, placement: Placement, update: Update, new: Any) -> jax.Array:
+        """The storage after the update."""
+        method = _ON_BOOLEANS.get(update, update) if data.dtype == np.bool_ else update
+        if update != "apply":
+            new = as_values(
+                new, "value", tiles.picked_shape(placement.view.shape, self.indices)[0], data.dtype
+            )
+            if tiles.is_worth_it(data, placement, self.indices) and not overlaps_itself(placement.view):
+                clip = self.bounds.keywords["mode"] == jax.lax.GatherScatterMode.CLIP
+                with jax.debug_nans(False):
+                    return tiles.scatter(
+                        data, placement, self.indices, method, new, clip, self.bounds.wrap_negative_indices
+                    )
+        return storage.write(
+            data, placement, self._updated(storage.read(data, placement), self._rounds(), method, new)
+        )
+
+    def _rounds(self) -> list[tuple[Any, ...]]:
+        """JAX's indices. As in PyTorch, scalars go first, and do not move the other axes."""
+        first = [index if index is not None and not index.ndim else None for index in self.indices]
+        second = [index for index in self.indices if index is None or index.ndim]
+        rounds = [each for each in (first, second) if any(index is not None for index in each)]
+        return [tuple(slice(None) if index is None else index for index in each) for each in rounds]
+
+    def _updated(self, values: jax.Array, rounds: list[tuple[Any, ...]], method: str, new: Any) -> jax.Array:
+        index, *rest = rounds
         if rest:
             part = values.at[index].get(mode="clip", wrap_negative_indices=self.bounds.wrap_negative_indices)
-            new, update = Selection(tuple(rest), self.bounds).update(part, update, new), "set"
-        if update != "apply":
-            new = as_values(new, "value", jax.eval_shape(lambda: values[index]).shape, values.dtype)
-        method = _ON_BOOLEANS.get(update, update) if values.dtype == np.bool_ else update
+            new, method = self._updated(part, rest, method, new), "set"
         return getattr(values.at[index], method)(new, **self.bounds.keywords).astype(values.dtype)
 
 
@@ -117,7 +145,7 @@ def _parse(entry: Any) -> list[Any]:
 
 def _selection(shape: Shape, arrays: dict[int, _Positions], bounds: Bounds) -> Selection:
     dtype = index_dtype(math.prod(shape), "indexing with arrays")
-    entries: list[Any] = [slice(None)] * len(shape)
+    entries: list[Any] = [None] * len(shape)
     for axis, positions in arrays.items():
         array, size = positions.array, shape[axis]
         if positions.mask_length not in (None, size):
@@ -139,11 +167,4 @@ def _selection(shape: Shape, arrays: dict[int, _Positions], bounds: Bounds) -> S
         np.broadcast_shapes(*shapes)
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
-    scalar = [getattr(entry, "ndim", None) == 0 for entry in entries]
-    first = tuple(
-        entry if is_scalar else slice(None) for entry, is_scalar in zip(entries, scalar, strict=True)
-    )
-    second = tuple(entry for entry, is_scalar in zip(entries, scalar, strict=True) if not is_scalar)
-    return Selection(
-        tuple(index for index in (first, second) if any(type(e) is not slice for e in index)), bounds
-    )
+    return Selection(tuple(entries), bounds)

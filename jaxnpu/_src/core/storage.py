@@ -10,6 +10,7 @@ from jax import lax
 from jaxnpu._src.base.arrays import AnyArray
 from jaxnpu._src.base.dtypes import uninitialised
 from jaxnpu._src.base.shapes import Shape, inverse_order
+from jaxnpu._src.core import tiles
 from jaxnpu._src.core.inputs import index_dtype
 from jaxnpu._src.formats.executor import run
 from jaxnpu._src.formats.xla import apply_steps
@@ -53,7 +54,7 @@ def read(data: AnyArray, placement: Placement) -> AnyArray:
 
 
 def write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Array:
-    """The storage with `values`, of its type, broadcast into the view. The padding becomes zero."""
+    """The storage with `values`, of its type, broadcast into the view."""
     with jax.debug_nans(False):  # a movement makes no NaN, but what nobody wrote yet reads as one
         return _write(data, placement, values)
 
@@ -69,7 +70,12 @@ def _write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Arra
         return data
     if placement.is_whole:
         return tile(jnp.broadcast_to(values, view.shape), descriptor)
-    if not (found := find_box(view, descriptor.base_sizes)):
+    found = find_box(view, descriptor.base_sizes)
+    if found and tiles.is_small_box(data, descriptor, found[0]):
+        return tiles.write_box(data, values, np.array(found[1], np.int32), found[0])
+    if tiles.is_worth_it(data, placement, every_element := (None,) * len(view.shape)):
+        return tiles.scatter(data, placement, every_element, "set", values)
+    if not found:
         offset = index_dtype(descriptor.elements, "a write to this view").type(view.offset)
         return _scatter(data, values, offset, descriptor, view._replace(offset=0))
     box, starts = found

@@ -157,15 +157,15 @@ class NpuTensor(ViewMethods, Operators, ArrayMethods):
     def _read(self, index: Index, bounds: Bounds = CHECKED) -> "NpuTensor":
         view, selection = resolve(self._placement.view, index, bounds)
         part = self._viewed(view)
-        return part if selection is None else self._of(selection.gather(part.to_array()))
+        return part if selection is None else self._of(selection.read(self._data, part._placement))
 
     def _written(self, index: Index, update: Update, value: Any, bounds: Bounds = CHECKED) -> "NpuTensor":
         data = as_array(self._data, "t")
         view, selection = resolve(self._placement.view, index, bounds)
         part = Placement(self._placement.descriptor, view)
         if selection is not None:
-            values = selection.update(storage.read(data, part), update, value)
-        elif update == "set":
+            return self._new(selection.write(data, part, update, value), self._placement, self._static)
+        if update == "set":
             values = as_values(value, "value", view.shape, self.dtype)
         elif update == "apply":
             values = as_values(

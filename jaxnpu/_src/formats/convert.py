@@ -171,4 +171,6 @@ def to_logical(
     buffer, shape = plain_array(buffer), as_shape(shape)
     dtype, sizes = tiled_like(buffer.dtype).dtype, tuple(buffer.shape)
     recipe = Layout.parse(format, c0, groups, axes).of_buffer(sizes, shape, dtype).recipe(shape, dtype)
+    if isinstance(buffer, np.ndarray):  # for which the executor knows a plain untiling, and is faster
+        buffer, sizes = buffer.reshape(recipe.sizes), recipe.sizes
     return run(Recipe(sizes).then("reshape", recipe.sizes).followed_by(recipe.inverse()), buffer)

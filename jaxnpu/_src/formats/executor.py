@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray, is_jax, is_torch
 from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.formats.bands import in_bands
 from jaxnpu._src.formats.recipe import Operation, Recipe
 
 
@@ -17,6 +18,8 @@ def run(recipe: Recipe, x: AnyArray) -> AnyArray:
         from jaxnpu._src.formats import xla  # here, since it imports JAX
 
         return xla.npu_layout(recipe, x)
+    if isinstance(x, np.ndarray) and (banded := in_bands(recipe, x)) is not None:
+        return banded
     result = x
     for step in recipe.steps:
         result = _OPERATIONS[step.operation](result, step.argument)

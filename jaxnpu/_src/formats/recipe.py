@@ -25,6 +25,26 @@ class Step:
             return tuple(self.before[axis] for axis in self.argument)
         return self.argument
 
+    def moved(self, index: Sequence[Any]) -> tuple[Any, ...]:
+        """The index of an element after the step."""
+        if self.operation == "permute":
+            return tuple(index[axis] for axis in self.argument)
+        if self.operation != "reshape":
+            return tuple(index)
+        # Axes that stay as they are need no arithmetic.
+        shortest = min(len(self.before), len(self.after)) - 1
+        front = max(0, next((i for i in range(shortest) if self.before[i] != self.after[i]), shortest))
+        back = next(
+            (i for i in range(shortest - front) if self.before[~i] != self.after[~i]),
+            max(0, shortest - front),
+        )
+        old, new = (slice(front, len(sizes) - back) for sizes in (self.before, self.after))
+        return (
+            *index[:front],
+            *unravel(ravel(index[old], self.before[old]), self.after[new]),
+            *index[old.stop :],
+        )
+
     def inverse(self) -> "Step":
         if self.operation == "permute":
             return Step("permute", inverse_order(self.argument), self.after)
@@ -102,10 +122,18 @@ class Recipe:
         return type(self)(self.sizes, tuple(step.inverse() for step in reversed(self.steps)))
 
     def locate(self, index: Sequence[Any]) -> Any:
-        """The flat position at which an element ends up. Takes integers, or NumPy arrays of them."""
+        """The flat position at which an element ends up. Takes integers, or arrays of them."""
         for step in self.steps:
-            if step.operation == "permute":
-                index = [index[axis] for axis in step.argument]
-            elif step.operation == "reshape":
-                index = unravel(ravel(index, step.before), step.after)
+            index = step.moved(index)
         return ravel(index, self.sizes)
+
+    def source_of(self, places: Any) -> tuple[Any, Any]:
+        """`locate` backwards, for a NumPy array: flat positions before the steps, and which are real."""
+        real, index = places < math.prod(self.sizes), unravel(places, self.sizes)
+        for step in self.inverse().steps:
+            if step.operation == "crop":
+                for position, size in zip(index, step.after, strict=True):
+                    real = real & (position < size)
+            else:
+                index = step.moved(index)
+        return ravel(index, self.shape), real

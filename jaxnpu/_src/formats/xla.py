@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxnpu._src.base.dtypes import bit_width, is_float
 from jaxnpu._src.base.shapes import Shape, ceil_div
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout, recipe_for
@@ -112,10 +113,15 @@ def unfused(function: Callable[[_T], jax.Array], x: _T) -> jax.Array:
     return jax.lax.cond(always, function, lambda x: function(jax.tree.map(jnp.zeros_like, x)), x)
 
 
-def _moved(movement: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """Moves bfloat16 as integers, which XLA does not take through float32. Derivatives stay as they were."""
-    if x.dtype.name != "bfloat16":
-        return movement(x)
-    as_bits = jax.custom_jvp(lambda x: movement(x.view(np.uint16)).view(x.dtype))
+def moved_as_bits(movement: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """Moves narrow floats as integers, which XLA does not take through a wider type. Derivatives stay."""
+    dtype = arrays[0].dtype
+    if not is_float(dtype) or bit_width(dtype) not in (8, 16):
+        return movement(*arrays)
+    as_bits = jax.custom_jvp(lambda *xs: movement(*(x.view(f"u{dtype.itemsize}") for x in xs)).view(dtype))
     as_bits.defjvp(lambda primals, tangents: (as_bits(*primals), movement(*tangents)))
-    return as_bits(x)
+    return as_bits(*arrays)
+
+
+def _moved(movement: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    return moved_as_bits(movement, x) if x.dtype.name == "bfloat16" else movement(x)

@@ -1,8 +1,7 @@
 """One scan for every cell and direction, and its fast gradient.
 
-The forward loop multiplies the input too, which on a CPU is faster than storing all products beforehand.
-The backward loop leaves the gradients of inputs and weights to three large matmuls.
-The reverse direction is the same schedule scanned backwards.
+The backward loop leaves the gradients of inputs and weights to large matmuls after it. The reverse direction
+is the same schedule scanned backwards.
 """
 
 from collections.abc import Callable
@@ -12,7 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxnpu._src.rnn.cells import Cell, State, Weights
+from jaxnpu._src.rnn.cells import Cell, Gates, State, Weights, of_input, of_state, product
+
+_FEW_LANES, _NARROW, _WIDE = 8, 128, 512  # see `_products`
 
 
 class Route(NamedTuple):
@@ -44,22 +45,42 @@ class Route(NamedTuple):
 _DISTINCT: dict[str, Any] = {"unique_indices": True, "wrap_negative_indices": False}
 
 
-def _projection(weights: Weights) -> Weights:
-    return {name: value for name, value in weights.items() if name == "weight_hr"}
+def _products(
+    cell: Cell, x: jax.Array, weights: Weights
+) -> tuple[jax.Array, Callable[[jax.Array, jax.Array], Gates]]:
+    """What the loop scans over, and the function from one step of that and h to the sums of the gates."""
+    lanes, hidden = x.shape[1], weights["weight_hh"].shape[1] // cell.gates
+    if lanes <= _FEW_LANES:  # a product of so few rows is slow, so the inputs are multiplied all at once
+        return of_input(x, weights), lambda ahead, h: cell.sums(ahead, of_state(h, weights))
+    if hidden >= _WIDE or not cell.adds_products:  # joined weights of that size no longer fit the cache
+        return x, lambda x, h: cell.sums(of_input(x, weights), of_state(h, weights))
+    # Otherwise x and h are joined. Unless it is narrow, two halves of the product keep two cores busy.
+    count = 1 if hidden <= _NARROW else 2
+    parts = jnp.split(jnp.concatenate([weights["weight_ih"], weights["weight_hh"]]), count, axis=1)
+    biases = jnp.split(weights["bias_ih"], count) if "bias_ih" in weights else [None] * count
+
+    def joined(x: jax.Array, h: jax.Array) -> Gates:
+        both = jnp.concatenate([x, h], axis=-1)
+        sums = (product(both, *pair) for pair in zip(parts, biases, strict=True))
+        return [gate for part in sums for gate in jnp.split(part, 4 // count, axis=-1)]
+
+    return x, joined
 
 
 def _scan(
     cell: Cell, reverse: bool, x: jax.Array, weights: Weights, table: State, route: Route
 ) -> tuple[tuple[jax.Array, State], Any]:
+    inputs, sums = _products(cell, x, weights)
+
     def step(table: State, slot: tuple[jax.Array, Route]) -> tuple[State, Any]:
         x, route = slot
         state = route.read(table)
-        sums = cell.sums(x, state[0], weights)
-        new = cell.advance(sums, state, _projection(weights))
-        return route.write(table, new), (new[0], sums, state)
+        gates = cell.activate(sums(x, state[0]))
+        new = cell.advance(gates, state, weights.get("weight_hr"))
+        return route.write(table, new), (new[0], jnp.concatenate(gates, axis=-1), state)
 
-    table, (y, sums, states) = lax.scan(step, table, (x, route), reverse=reverse)
-    return (y, table), (x, sums, states, weights, route)
+    table, (y, gates, states) = lax.scan(step, table, (inputs, route), reverse=reverse)
+    return (y, table), (x, gates, states, weights, route)
 
 
 def scan_plain(cell: Cell, reverse: bool, *arguments: Any) -> tuple[jax.Array, State]:
@@ -67,46 +88,38 @@ def scan_plain(cell: Cell, reverse: bool, *arguments: Any) -> tuple[jax.Array, S
     return _scan(cell, reverse, *arguments)[0]
 
 
-def _scan_ahead(
-    step: Callable[[Any, Any], tuple[Any, Any]], start: Any, xs: Any, reverse: bool
-) -> tuple[Any, Any]:
-    """`lax.scan`, with each slice fetched a step early. XLA does not vectorise code fused with a slice."""
-    steps = len(jax.tree.leaves(xs)[0])
-
-    def fetch(at: Any) -> Any:
-        return jax.tree.map(
-            lambda x: lax.dynamic_index_in_dim(x, at, keepdims=False, allow_negative_indices=False), xs
-        )
-
-    def body(carry: tuple[Any, Any], at: jax.Array) -> tuple[tuple[Any, Any], Any]:
-        state, y = step(*carry)
-        return (state, fetch(at)), y
-
-    following = jnp.clip(jnp.arange(steps) + (-1 if reverse else 1), 0, steps - 1)
-    (state, _), ys = lax.scan(body, (start, fetch(steps - 1 if reverse else 0)), following, reverse=reverse)
-    return state, ys
-
-
 def _backward(cell: Cell, reverse: bool, saved: Any, cotangents: tuple[jax.Array, State]) -> tuple[Any, ...]:
-    """The loop carries only the state's gradient, and emits that of the gates."""
-    x, sums, states, weights, route = saved
-    (d_y, d_table), projection = cotangents, _projection(weights)
-    to_h = jax.vjp(lambda h: cell.sums(x[0], h, weights), states[0][0])[1]  # linear, so alike at every step
+    """Each step overwrites its saved gates with the gradient of their sums, to halve the scratch memory."""
+    x, buffer, states, weights, route = saved
+    (d_y, d_table), projection = cotangents, weights.get("weight_hr")
 
-    def step(carry: tuple[State, Weights], slot: Any) -> tuple[tuple[State, Weights], jax.Array]:
-        (d_table, d_projection), (d_y, sums, state, route) = carry, slot
-        d_new = route.read(d_table)
+    def sums(x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array:
+        products = of_input(x, weights), of_state(h, weights)
+        return jnp.add(*products) if cell.adds_products else jnp.concatenate(cell.sums(*products), axis=-1)
+
+    to_h = jax.vjp(lambda h: sums(x[0], h, weights), states[0][0])[1]  # linear, so alike at every step
+
+    def step(carry: tuple[Any, ...], slot: Any) -> tuple[tuple[Any, ...], None]:
+        (d_table, d_projection, buffer, saved), (at, following, d_y, state, route) = carry, slot
+        d_new, gates = route.read(d_table), jnp.split(saved, 4, axis=-1)
         if route.active is not None:
             d_new = tuple(jnp.where(route.active[:, None], part, 0) for part in d_new)
-        pull_back = jax.vjp(cell.advance, sums, state, projection)[1]
-        d_sums, d_state, d_step = pull_back((d_new[0] + d_y, *d_new[1:]))
+        d_gates, d_state, d_step = jax.vjp(cell.advance, gates, state, projection)[1](
+            (d_new[0] + d_y, *d_new[1:])
+        )
+        d_sums = jnp.concatenate(list(map(jnp.multiply, d_gates, cell.slopes(gates))), axis=-1)
         d_table = route.write(d_table, (d_state[0] + to_h(d_sums)[0], *d_state[1:]))
-        return (d_table, jax.tree.map(jnp.add, d_projection, d_step)), d_sums
+        buffer = lax.dynamic_update_index_in_dim(buffer, d_sums, at, 0, allow_negative_indices=False)
+        # The next gates are fetched only after the write, so that XLA can make it in place.
+        saved = lax.dynamic_index_in_dim(buffer, following, keepdims=False, allow_negative_indices=False)
+        return (d_table, jax.tree.map(jnp.add, d_projection, d_step), buffer, saved), None
 
-    start = (d_table, jax.tree.map(jnp.zeros_like, projection))
-    (d_table, d_projection), d_sums = _scan_ahead(step, start, (d_y, sums, states, route), not reverse)
-    d_x, d_weights = jax.vjp(lambda x, weights: cell.sums(x, states[0], weights), x, weights)[1](d_sums)
-    return d_x, d_weights | d_projection, d_table, None
+    steps = jnp.arange(len(x))
+    slots = (steps, jnp.clip(steps + (1 if reverse else -1), 0, len(x) - 1), d_y, states, route)
+    start = (d_table, jax.tree.map(jnp.zeros_like, projection), buffer, buffer[0 if reverse else -1])
+    (d_table, d_projection, d_sums, _), _ = lax.scan(step, start, slots, reverse=not reverse)
+    d_x, d_weights = jax.vjp(lambda x, weights: sums(x, states[0], weights), x, weights)[1](d_sums)
+    return d_x, d_weights if projection is None else d_weights | {"weight_hr": d_projection}, d_table, None
 
 
 scan_fast = jax.custom_vjp(scan_plain, nondiff_argnums=(0, 1))

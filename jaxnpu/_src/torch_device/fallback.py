@@ -117,7 +117,7 @@ def run_on_cpu(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def _drawn(call: Callable[[], Any], name: str, given: dict[str, Any]) -> Any:
-    if given.get("training") is False or given.get("dropout_p") == 0:
+    if given.get("training") is False or ("attention" in name and not given.get("dropout_p")):
         return call()
     with borrowed_stream(name, given.get("generator")):
         return call()

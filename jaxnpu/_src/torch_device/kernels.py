@@ -14,12 +14,12 @@ from jaxnpu._src.placement.copies import place_clone, place_like, place_transfer
 from jaxnpu._src.placement.descriptor import Placement, default_descriptor
 from jaxnpu._src.placement.operators import Result, plan_concatenate, plan_masked_select, plan_stack
 from jaxnpu._src.torch_device import internals, memory, moves
-from jaxnpu._src.torch_device.fallback import check_on_device, run_on_cpu
+from jaxnpu._src.torch_device.fallback import check_on_device, fallback, run_on_cpu
 from jaxnpu._src.torch_device.internals import CPU, Kernel
 from jaxnpu._src.torch_device.memory import allocate, cell_of, is_npu, numpy_type, placement_of, read
 from jaxnpu._src.torch_device.patches.pinning import pinned
 from jaxnpu._src.torch_device.state import STATE, warn
-from jaxnpu._src.views.view import View, strided
+from jaxnpu._src.views.view import strided
 
 _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to")
 _FILLS = ("fill_.Scalar", "fill_.Tensor", "zero_")  # exact on any processor, and they keep the format
@@ -127,10 +127,7 @@ def _set_view(
 
 
 def _set_storage(t: Tensor, storage: torch.UntypedStorage) -> Tensor:
-    """This gives a storage no descriptor, since PyTorch copies storages through such a tensor of bytes."""
-    if storage.device.type != "npu":
-        raise RuntimeError(f"a tensor on npu:0 cannot be set to a storage on {storage.device}")
-    return internals.point(t, storage, *View.whole((storage.nbytes() // t.element_size(),)))
+    return _set_view(t, storage, 0, (storage.nbytes() // t.element_size(),))
 
 
 def _set_tensor(t: Tensor, source: Tensor) -> Tensor:
@@ -192,6 +189,18 @@ def _filling(name: str) -> Kernel:
     return lambda *args, **kwargs: run_on_cpu(operator, args, kwargs)
 
 
+def _attention(*args: Any, **kwargs: Any) -> Tensor:
+    """One call of the CPU's fused kernel, unless autograd needs the steps."""
+    operator, tensors = (
+        internals.operator_named("scaled_dot_product_attention"),
+        filter(torch.is_tensor, args),
+    )
+    if torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
+        return operator.decompose(*args, **kwargs)
+    return fallback(operator, *args, **kwargs)
+
+
+UNMODELLED_COMPOSITES = {"scaled_dot_product_attention": _attention}
 VIEWS = {name: internals.cpu_kernel(name) for name in _VIEWS}
 KERNELS: dict[str, Kernel] = {
     **{name: _filling(name) for name in _FILLS},

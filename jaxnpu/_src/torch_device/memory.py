@@ -75,7 +75,7 @@ def npu() -> torch.device:
 
 
 def is_npu(x: object) -> bool:
-    return isinstance(x, torch.Tensor) and x.is_npu
+    return isinstance(x, torch.Tensor) and not x.is_cpu and x.device.type == "npu"
 
 
 def check_index(device: torch.device | None) -> None:

@@ -60,42 +60,42 @@ def _to_jax(t: Tensor) -> np.ndarray:
     return to_numpy(memory.read(t.detach()).clone())  # a copy, since JAX may share what it is given
 
 
-class _InJax(torch.autograd.Function):
-    """Runs a JAX function of arrays, and its derivative."""
+def _in_jax(function: Callable[..., Any], *groups: Sequence[Tensor]) -> list[Tensor]:
+    import jax
+
+    with jax.enable_x64(any(t.dtype == torch.float64 for t in groups[0])):
+        results = function(*(tuple(map(_to_jax, group)) for group in groups))
+    return [memory.adopt(to_torch(np.asarray(result))) for result in results]
+
+
+class _Layer(torch.autograd.Function):
+    """The backward pass runs the layer again, so that a call without one compiles only the forward pass."""
 
     @staticmethod
-    def forward(
-        context: Any, function: Callable[..., Any], differentiated: bool, *inputs: Tensor
-    ) -> tuple[Tensor, ...]:
-        import jax
-
-        context.x64 = any(t.dtype == torch.float64 for t in inputs)
-        with jax.enable_x64(context.x64):
-            arrays = map(_to_jax, inputs)
-            outputs, context.pull_back = (
-                jax.vjp(function, *arrays) if differentiated else (function(*arrays), None)
-            )
-        return tuple(memory.adopt(to_torch(np.asarray(y))) for y in outputs)
+    def forward(context: Any, run: Callable[..., Any], pull_back: Callable[..., Any], *inputs: Tensor) -> Any:
+        context.save_for_backward(*inputs)
+        context.pull_back = pull_back
+        return tuple(_in_jax(run, inputs))
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        import jax
-
-        with jax.enable_x64(context.x64):
-            gradients = context.pull_back(tuple(map(_to_jax, cotangents)))
-        return None, None, *(memory.adopt(to_torch(np.asarray(gradient))) for gradient in gradients)
+        return None, None, *_in_jax(context.pull_back, context.saved_tensors, cotangents)
 
 
 @functools.cache
-def _layer(name: str, keys: tuple[str, ...], batch_first: bool) -> Callable[..., Any]:
-    """A compiled function of batch_sizes or None, the input, the parts of the state, and the parameters."""
+def _programs(name: str, keys: tuple[str, ...], batch_first: bool) -> list[Callable[..., Any]]:
+    """A layer and its derivative. They take batch_sizes or None, and then the input, state and parameters."""
     import jax
 
     from jaxnpu._src.rnn.layers import gru, lstm, lstm_kernel
 
-    def run(sizes: Any, x: Any, *rest: Any) -> tuple[Any, ...]:
-        state, params = rest[: -len(keys)], dict(zip(keys, rest[-len(keys) :], strict=True))
+    def run(sizes: Any, inputs: Any) -> tuple[Any, ...]:
+        x, state, params = (
+            inputs[0],
+            inputs[1 : -len(keys)],
+            dict(zip(keys, inputs[-len(keys) :], strict=True)),
+        )
         if sizes is not None:
             return lstm_kernel(params, x, sizes, state)
         if name == "gru":
@@ -103,7 +103,10 @@ def _layer(name: str, keys: tuple[str, ...], batch_first: bool) -> Callable[...,
         y, final = lstm(params, x, state, batch_first=batch_first)
         return y, *final
 
-    return jax.jit(run)
+    def pull_back(sizes: Any, inputs: Any, cotangents: Any) -> Any:
+        return jax.vjp(functools.partial(run, sizes), inputs)[1](cotangents)[0]
+
+    return [jax.jit(run), jax.jit(pull_back)]
 
 
 def _run(
@@ -130,10 +133,8 @@ def _run(
         warn(f"an NPU's {name.upper()} ignores dropout")
     if sizes is not None and layers > 2:
         warn("an NPU's packed LSTM is undefined for more than two layers; these are the CPU's values")
-    function = functools.partial(
-        _layer(name, keys, batch_first), None if sizes is None else np.array(sizes, np.int32)
-    )
-    return _InJax.apply(function, torch.is_grad_enabled() and any(t.requires_grad for t in inputs), *inputs)
+    counts = None if sizes is None else np.array(sizes, np.int32)
+    return _Layer.apply(*(functools.partial(f, counts) for f in _programs(name, keys, batch_first)), *inputs)
 
 
 def _lstm_on_packed(data: Tensor, batch_sizes: Tensor, *rest: Any) -> tuple[Tensor, ...]:
@@ -145,6 +146,11 @@ def _lstm_on_packed(data: Tensor, batch_sizes: Tensor, *rest: Any) -> tuple[Tens
     return y.view(len(sizes), sizes[0], -1).clone() if memory.is_npu(batch_sizes) else y, h, c
 
 
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A cell on an NPU takes half inputs with float weights, and computes in the inputs' type."""
+    return linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
+
+
 def _lstm_cell(
     x: Tensor,
     state: list[Tensor],
@@ -153,7 +159,7 @@ def _lstm_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    i, f, g, o = (linear(x, w_ih, b_ih) + linear(state[0], w_hh, b_hh)).chunk(4, -1)
+    i, f, g, o = (_linear(x, w_ih, b_ih) + _linear(state[0], w_hh, b_hh)).chunk(4, -1)
     c = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
     return o.sigmoid() * c.tanh(), c
 
@@ -161,8 +167,8 @@ def _lstm_cell(
 def _gru_cell(
     x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
 ) -> Tensor:
-    r_x, z_x, n_x = linear(x, w_ih, b_ih).chunk(3, -1)
-    r_h, z_h, n_h = linear(h, w_hh, b_hh).chunk(3, -1)
+    r_x, z_x, n_x = _linear(x, w_ih, b_ih).chunk(3, -1)
+    r_h, z_h, n_h = _linear(h, w_hh, b_hh).chunk(3, -1)
     n = (n_x + (r_x + r_h).sigmoid() * n_h).tanh()
     return n + (z_x + z_h).sigmoid() * (h - n)
 

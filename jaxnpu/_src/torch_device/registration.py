@@ -62,11 +62,11 @@ def register() -> None:
         for name, kernel in (kernels.KERNELS | draws.KERNELS | composites).items()
     }
     table = {name: _counted(name, kernel) for name, kernel in (kernels.VIEWS | checked).items()}
-    table |= draws.COUNTING_THEMSELVES
+    table |= draws.COUNTING_THEMSELVES | kernels.UNMODELLED_COMPOSITES
     with warnings.catch_warnings(action="ignore"):  # PyTorch warns of each kernel that is overridden
         for name, kernel in table.items():
             aten.impl(name, kernel, BACKEND)
-        for name in composites:
+        for name in composites | kernels.UNMODELLED_COMPOSITES:
             aten.impl(name, table[name], AUTOGRAD)
         for key in (BACKEND, AUTOGRAD):
             aten.impl("_has_compatible_shallow_copy_type", _shares_a_kind, key)

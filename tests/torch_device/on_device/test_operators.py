@@ -27,7 +27,15 @@ NOT_COMPARABLE = (
     "lowrank",
     "jiterator",
 )
-DIFFERENT_ON_A_DEVICE = {}
+DIFFERENT_ON_A_DEVICE = {
+    **dict.fromkeys(("sparse.sampled_addmm", "sparse.mm.reduce", "to_sparse"), "sparse tensors are refused"),
+    **dict.fromkeys(("double", "float_power"), "a cast to float64 gives float32"),
+    "to": "a sample asks for channels-last",
+    "tensor_split": "its indices must stay on the CPU",
+    "nn.functional.fractional_max_pool3d": "random",
+    "nn.functional.scaled_dot_product_attention": "a sample has dropout",
+    "nn.functional.multi_head_attention_forward": "a sample has dropout",
+}
 
 
 def moved(x, device, tiled):

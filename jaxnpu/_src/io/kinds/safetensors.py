@@ -7,10 +7,13 @@ maps whole files, writes only what is all in memory, and gives NumPy no eight-bi
 import functools
 import json
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
+import numpy as np
 import safetensors
 
 from jaxnpu._src.base.dtypes import ELEMENT_TYPES, element_type
@@ -23,6 +26,7 @@ from jaxnpu._src.placement.allocation import place_default
 
 VERSION_KEY, TENSORS_KEY = "jaxnpu.format_version", "jaxnpu.tensors"
 _MAX_HEADER = 100_000_000  # the library's limit
+_WORTH_WRITING_BACK = 1 << 22  # bytes
 _BY_CODE = {row.safetensors: row for row in ELEMENT_TYPES if row.safetensors}
 # With a record, version 1 stores these as flat bytes, like the types that the format lacks.
 _RARE_CODES = ("F4", "F8_E4M3FNUZ", "F8_E5M2FNUZ")
@@ -121,6 +125,18 @@ def write_safetensors(file: BinaryIO, contents: Contents, progress: Callable[[in
             f"{len(tensors)} tensors need a header of over {_MAX_HEADER} bytes; use several files"
         )
     file.write(len(text).to_bytes(8, "little") + text)
-    for tensor in tensors.values():
-        write_raw(file, tensor.fetch())
-        progress(tensor.nbytes)
+    with ThreadPoolExecutor(1) as reader:  # the next tensor is read and converted while this one is written
+        fetches = (reader.submit(tensor.fetch) for tensor in tensors.values())
+        following = next(fetches, None)
+        for tensor in tensors.values():
+            current, following = following, next(fetches, None)
+            write_raw(file, cast(Future[np.ndarray], current).result())
+            del current
+            _start_writing_back(file, tensor.nbytes)
+            progress(tensor.nbytes)
+
+
+def _start_writing_back(file: BinaryIO, written: int) -> None:
+    """Lets the disk work meanwhile, and frees the pages that it took, so the last sync has little to do."""
+    if written >= _WORTH_WRITING_BACK and hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding
 
+from jaxnpu._src.core.inputs import is_concrete
 from jaxnpu._src.formats.xla import unfused
 from jaxnpu._src.random.coverage import Coverage
 from jaxnpu._src.random.devices import Device
@@ -24,7 +25,7 @@ from jaxnpu._src.random.uint64 import U64, Word
 from jaxnpu._src.random.window import Window, numbers
 from jaxnpu._src.views.view import View
 
-_LARGE = 1 << 18  # elements, from which sharing blocks repays its compilation
+_LARGE = 1 << 18  # elements, from which the faster programs are worth having
 
 
 class State(NamedTuple):
@@ -194,9 +195,21 @@ Mapping = GridMapping | BernoulliMapping | FlatMapping | DropoutMapping
 Transform = Callable[..., jax.Array]  # from `CipherBlocks` and parameters to values
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@jax.named_scope("npu.random.philox")
 def sample(
+    transform: Transform,
+    sharding: NamedSharding | None,
+    state: State,
+    mapping: Mapping,
+    *parameters: jax.Array | np.float32,
+) -> jax.Array:
+    """A large eager draw asks for wide vectors. Only an outermost `jit` takes options for the compiler."""
+    is_eager = mapping.steps.size >= _LARGE and is_concrete((state, parameters, lax.iota(np.int32, 1)))
+    program = _with_wide_vectors if is_eager and jax.default_backend() == "cpu" else _inside_any_program
+    return program(transform, sharding, state, mapping, *parameters)
+
+
+@jax.named_scope("npu.random.philox")
+def _sample(
     transform: Transform,
     sharding: NamedSharding | None,
     state: State,
@@ -216,3 +229,9 @@ def sample(
         shared = unfused(lambda state: transform(mapping.shared_words(state), *parameters), state)
         return shared.reshape(mapping.steps.shape)
     return shard_by_shard(draw, sharding, state, mapping, *parameters)
+
+
+_inside_any_program = jax.jit(_sample, static_argnums=(0, 1))
+_with_wide_vectors = jax.jit(
+    _sample, static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512}
+)

@@ -41,6 +41,13 @@ def _clone(storage: Storage) -> Storage:
     return memory.on_device(Cell(cell.host.clone(), cell.descriptor, cell.dtype))
 
 
+def _to(original: Callable[..., Storage], storage: Storage, *args: Any, **kwargs: Any) -> Storage:
+    """A checkpoint's storage is left for its tensor to shape, though the copy described it as bytes."""
+    if (moved := original(storage, *args, **kwargs)) is not storage and moved.device.type == "npu":
+        cell_of(moved).descriptor = None
+    return moved
+
+
 def _set_from_file(storage: Storage, *args: Any) -> Storage:
     """The old kind of checkpoint fills a storage only after its tensors, and so its format, are rebuilt."""
     cell = cell_of(storage)
@@ -75,6 +82,7 @@ def _set_metadata(original: Callable[..., None], t: torch.Tensor, metadata: dict
 
 def apply() -> None:
     Storage.__new__ = staticmethod(_new)
+    wrap(Storage, "to", _to)
     _on_device("new", lambda storage: Storage(device=storage.device))
     _on_device("resize_", _resize)
     _on_device("clone", _clone)

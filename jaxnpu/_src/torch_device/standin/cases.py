@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from jaxnpu._src.accuracy.criteria import Judge
-from jaxnpu._src.accuracy.errors import Errors
+from jaxnpu._src.accuracy.verdict import verdict_on
 from jaxnpu._src.base.arrays import to_numpy
 from jaxnpu._src.torch_device import memory
 
@@ -66,7 +66,7 @@ def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _agree(a: np.ndarray, b: np.ndarray, judge: Judge) -> bool:
     with np.errstate(all="ignore"):
-        return _same_bits(a, b) or judge(Errors(a.ravel(), b.ravel())).passed
+        return _same_bits(a, b) or verdict_on(a, b, judge).passed
 
 
 class TestCase(unittest.TestCase):
