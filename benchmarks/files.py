@@ -1,6 +1,7 @@
 """The command line: how fast it answers, and the memory in which it converts a 2 GiB checkpoint."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -43,7 +44,9 @@ def rows() -> Iterator[list[str]]:
             _, status, usage = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
             assert status == 0
             peak, seconds = usage.ru_maxrss * 1024, time.perf_counter() - start
-            note = f"{peak / 2**26:.1f} times the largest tensor; {seconds:.0f} s"
+            shutil.copyfile(f"{folder}/in.{kind}", f"{folder}/copy")
+            copying = time.perf_counter() - start - seconds
+            note = f"{peak / 2**26:.1f} times the largest tensor; {seconds / copying:.1f} of a copy's time"
             yield [f"Peak GB to convert 2 GiB of .{kind} to NZ", against(peak / 1e9, 1, at_most=True), note]
 
 

@@ -1,4 +1,4 @@
-"""The packed LSTM beside PyTorch (packed and padded) and Flax. Name workloads to run only those.
+"""The packed LSTM and GRU beside PyTorch and Flax. Name workloads to run only those.
 
 PyTorch runs in a process of its own, which takes turns with this one. Both use CUDA if they find it.
 """
@@ -26,6 +26,8 @@ class Workload:
     targets: tuple[float, float]  # over PyTorch's packed LSTM: forward, and with gradients
     layers: int = 1
     directions: int = 1
+    cell: str = "LSTM"
+    dtype: str = "float32"
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng(0)
@@ -52,8 +54,8 @@ def torch_run(w: Workload, packed: bool, gradients: bool) -> Callable[[], None]:
     import torch
 
     device, (x, lengths) = "cuda" if torch.cuda.is_available() else "cpu", w.data()
-    model = torch.nn.LSTM(w.features, w.hidden, w.layers, bidirectional=w.directions == 2, device=device)
-    x = torch.from_numpy(x).to(device)
+    model = getattr(torch.nn, w.cell)(w.features, w.hidden, w.layers, bidirectional=w.directions == 2)
+    model, x = (item.to(device, getattr(torch, w.dtype)) for item in (model, torch.from_numpy(x)))
     x = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False) if packed else x
     leaf = (x.data if packed else x).requires_grad_(gradients)
 
@@ -98,12 +100,13 @@ def ours(w: Workload, gradients: bool, layout: str = "compact") -> Compiled:
 
     import jaxnpu as npu
 
-    options = {"num_layers": w.layers, "bidirectional": w.directions == 2}
-    params = npu.rnn.init_lstm(jax.random.key(0), w.features, w.hidden, **options)
-    packed = npu.rnn.pack_padded_sequence(*w.data(), layout=layout)
+    init, layer = (npu.rnn.init_lstm, npu.rnn.lstm) if w.cell == "LSTM" else (npu.rnn.init_gru, npu.rnn.gru)
+    options = {"num_layers": w.layers, "bidirectional": w.directions == 2, "dtype": w.dtype}
+    params, (x, lengths) = init(jax.random.key(0), w.features, w.hidden, **options), w.data()
+    packed = npu.rnn.pack_padded_sequence(x.astype(w.dtype), lengths, layout=layout)
 
     def forward(params: Any, data: Any, packed: Any) -> Any:
-        return npu.rnn.lstm(params, replace(packed, data=data))[0].data
+        return layer(params, packed.replace(data=data))[0].data
 
     return compiled(forward, gradients, params, packed.data, packed)
 
@@ -132,25 +135,25 @@ def roofline(w: Workload, gradients: bool) -> Callable[[], object]:
     import jax
 
     tokens, widths = int(w.data()[1].sum()), [w.features] + [w.directions * w.hidden] * (w.layers - 1)
-    pairs = [
-        (jax.numpy.ones((tokens, n + w.hidden)), jax.numpy.ones((n + w.hidden, 4 * w.hidden))) for n in widths
-    ]
+    ones, gates = functools.partial(jax.numpy.ones, dtype=w.dtype), 4 if w.cell == "LSTM" else 3
+    pairs = [(ones((tokens, n + w.hidden)), ones((n + w.hidden, gates * w.hidden))) for n in widths]
     repeats = w.directions * (3 if gradients else 1)
     return lambda: [(a @ b).block_until_ready().shape for a, b in pairs * repeats]
 
 
-def speed_rows(names: list[str], pipe: Connection) -> Iterator[list[str]]:
-    def ask(*request: Any) -> None:
-        pipe.send(request)
-        pipe.recv()
+def ask(pipe: Connection, *request: object) -> None:
+    pipe.send(request)
+    pipe.recv()
 
+
+def speed_rows(names: list[str], pipe: Connection) -> Iterator[list[str]]:
     for gradients in (False, True):
         for name in names:
             w = WORKLOADS[name]
             mine, peer = ours(w, gradients), flax(w, gradients)
             work = {"ours": mine.run, "npu": ours(w, gradients, "npu").run, "flax": peer.run}
             work |= {
-                packed: functools.partial(ask, w, packed == "packed", gradients)
+                packed: functools.partial(ask, pipe, w, packed == "packed", gradients)
                 for packed in ("packed", "padded")
             }
             times = medians(work | {"roofline": roofline(w, gradients)}, 5 if name == "B" else 15)
@@ -166,6 +169,19 @@ def speed_rows(names: list[str], pipe: Connection) -> Iterator[list[str]]:
                 against(mine.seconds, 3, at_most=True),
                 f"{mine.megabytes:.0f} / {peer.megabytes:.0f}",
             ]
+
+
+def variant_rows(names: list[str], pipe: Connection) -> Iterator[list[str]]:
+    for label, changes in (("GRU", {"cell": "GRU"}), ("LSTM in bfloat16", {"dtype": "bfloat16"})):
+        for name in sorted(set(names) & set("ADE")):
+            w, row = replace(WORKLOADS[name], **changes), [f"{label}, {name}"]
+            for gradients in (False, True):
+                peer = functools.partial(ask, pipe, w, True, gradients)
+                times = medians(
+                    {"ours": ours(w, gradients).run, "peer": peer, "top": roofline(w, gradients)}, 5
+                )
+                row += [f"{times['peer'] / times['ours']:.2f}", f"{times['top'] / times['ours']:.0%}"]
+            yield row
 
 
 def scaling_rows() -> Iterator[list[object]]:
@@ -189,4 +205,6 @@ if __name__ == "__main__":
     header = ["Workload", "ms", "Over torch packed (target)", "Over torch padded", "Over Flax (target)"]
     header += ["Of the roofline", "Time in NPU layout", "Compile, s (target)", "MB, ours / Flax"]
     print_table(header, speed_rows(names, near))
+    header = ["Forward, over torch packed", "Of the roofline", "With gradients", "Of the roofline"]
+    print_table(["Layer", *header], variant_rows(names, near))
     print_table(["With gradients", "Tokens", "Compile, s", "kB per token"], scaling_rows())

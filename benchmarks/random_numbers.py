@@ -43,6 +43,19 @@ def rows() -> Iterator[list[str]]:
     yield row("910B uniform", square, on_910b, "the 950's", lambda: jax.block_until_ready(square(gen)), 1)
 
 
+def eager_rows() -> Iterator[list[str]]:
+    gen = npu.random.Philox(0)
+    for name, peer in (("uniform", torch.rand), ("normal", torch.randn)):
+        draw = functools.partial(getattr(npu.random.Philox, name), shape=SHAPE)
+        work = {"eager": draw, "jit": jax.jit(draw)}
+        times = medians(
+            {key: lambda f=f: jax.block_until_ready(f(gen)) for key, f in work.items()}
+            | {"torch": functools.partial(peer, SHAPE)}
+        )
+        yield [f"Philox {name}", *(f"{times[key] / times['eager']:.2f}" for key in ("torch", "jit"))]
+
+
 if __name__ == "__main__":
     print_machine("jax", "torch")
     print_table(["Draw", "ms", "Peer", "Speed-up (target)", "Peak memory / output (target)"], rows())
+    print_table(["Eager draw", "Over torch", "Over the same under `jit`"], eager_rows())

@@ -18,6 +18,7 @@ from jaxnpu._src.accuracy.wrong_layout import wrong_layouts
 from jaxnpu._src.accuracy.wrong_type import wrong_types
 from jaxnpu._src.base.arrays import ArrayLike
 from jaxnpu._src.base.dtypes import element_type
+from jaxnpu._src.base.shapes import unravel
 from jaxnpu._src.placement.buffers import HostBuffer, on_host
 
 
@@ -89,9 +90,7 @@ def compare_buffers(actual: HostBuffer, expected: HostBuffer, judge: Judge) -> R
         max_rel_error=float(totals.max_relative),
         mean_rel_error=float(totals.mean_relative),
         cosine=totals.cosine,
-        worst_index=None
-        if seen.worst is None
-        else tuple(int(i) for i in np.unravel_index(seen.worst, shape)),
+        worst_index=None if seen.worst is None else unravel(seen.worst, shape),
         mismatch_mask=mask,
         c0=c0,
         diagnosis_kind=diagnosis.kind if diagnosis else None,
@@ -156,7 +155,6 @@ def _large(actual: np.ndarray, expected: np.ndarray, mask: np.ndarray, totals: T
     for chunk in chunks(large.size):
         if large[chunk].any():
             errors = Errors(actual[chunk], expected[chunk])
-            large[chunk] &= (errors.relative > 0.05) & (
-                errors.absolute > totals.max_absolute / 100
-            ) | errors.unmatched
+            far = (errors.relative > 0.05) & (errors.absolute > totals.max_absolute / 100)
+            large[chunk] &= far | errors.unmatched
     return large.reshape(mask.shape)

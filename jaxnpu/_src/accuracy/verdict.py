@@ -26,11 +26,8 @@ def verdict_on(
 ) -> Verdict:
     """Of two arrays of one size. `watch` gets each chunk, its errors, its mismatches and the floor."""
     actual, expected = actual.ravel(), expected.ravel()
-    rule, mask, totals = (
-        judge.rule_for(actual, expected),
-        np.empty(actual.size, np.bool_),
-        Totals(actual.size, []),
-    )
+    rule = judge.rule_for(actual, expected)
+    mask, totals = np.empty(actual.size, np.bool_), Totals(actual.size, [])
     for chunk in chunks(actual.size):
         errors = Errors(actual[chunk], expected[chunk])
         beyond, *counts = rule.measure(errors)
@@ -38,6 +35,5 @@ def verdict_on(
         np.logical_or(beyond, errors.unmatched, out=mask[chunk])
         if watch:
             watch(chunk, errors, mask[chunk], rule.floor)
-    return Verdict(
-        bool(not actual.size or (rule.passes(totals) and not totals.unmatched)), mask, totals, rule.floor
-    )
+    passed = not actual.size or (rule.passes(totals) and not totals.unmatched)
+    return Verdict(bool(passed), mask, totals, rule.floor)

@@ -120,10 +120,8 @@ def _draw(
     if not device_spec(after.device).grid or (distribution == "bernoulli" and after.device == ASCEND_950):
         lines = ["slice plan: none, since this kernel is never split"]
     else:
-        plan, bounds = (
-            slice_plan(arguments["shape"], dtype),
-            (arguments.get("minval"), arguments.get("maxval")),
-        )
+        plan = slice_plan(arguments["shape"], dtype)
+        bounds = arguments.get("minval"), arguments.get("maxval")
         lanes = stream_of(after.device).integers(*bounds, dtype).lanes if distribution == "randint" else 4
         lines = _plan_lines(plan, plan.launch(device, lanes=lanes))
     return np.asarray(values), [*lines, f"next offset: {after.offset}"]

@@ -36,7 +36,8 @@ class NpuTensor(ViewMethods, Operators, ArrayMethods):
 
     It is immutable, and a pytree whose one leaf is `data`. Indexing with integers and slices gives
     views; arrays and traced indices gather into a new tensor. Arithmetic, comparisons and `@` give a
-    row-major tensor whose format follows its rank.
+    row-major tensor whose format follows its rank. An array's other methods, such as `max`, `std` and
+    `cumsum`, give plain arrays.
 
     >>> npu.tensor([[1, 2, 3], [4, 5, 6]], "NZ", dtype="int16").T
     NpuTensor(shape=(3, 2), dtype=int16, format=FRACTAL_NZ, storage_sizes=(1, 1, 16, 16), strides=(1, 3),

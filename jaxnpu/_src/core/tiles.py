@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxnpu._src.base.dtypes import element_type, is_float
 from jaxnpu._src.base.shapes import Shape, ceil_div, unravel
-from jaxnpu._src.formats.ids import NZ_FAMILY, Format
+from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout, recipe_for
 from jaxnpu._src.formats.table import TILE_ROWS
 from jaxnpu._src.formats.xla import apply_steps, moved_as_bits, unfused
@@ -61,13 +61,9 @@ def _is_large(data: Any) -> bool:
     )
 
 
-def _holds_matrices(descriptor: Descriptor) -> bool:
-    return descriptor.format in NZ_FAMILY and len(descriptor.storage_sizes) == len(descriptor.base_sizes) + 2
-
-
 def _picks_rows(placement: Placement, indices: Indices) -> bool:
     descriptor, (shape, strides, offset) = placement
-    if not _holds_matrices(descriptor):
+    if not descriptor.holds_matrices:
         return False
     columns = descriptor.base_sizes[-1]
     is_whole_row = (shape[-1:], strides[-1:]) == ((columns,), (1,)) and indices[-1] is None
@@ -121,9 +117,8 @@ def gather(
 ) -> jax.Array:
     (descriptor, view), by_rows = placement, _picks_rows(placement, indices)
     fill = np.asarray(fill).astype(data.dtype)
-    return _gather(
-        data, np.int32(view.offset), indices, fill, descriptor, view._replace(offset=0), by_rows, clip, wrap
-    )
+    offset, steps = np.int32(view.offset), view._replace(offset=0)
+    return _gather(data, offset, indices, fill, descriptor, steps, by_rows, clip, wrap)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6, 7, 8))
@@ -161,18 +156,8 @@ def scatter(
 ) -> jax.Array:
     """`update` names a method of `.at`, and `values` broadcast to what the indices pick."""
     (descriptor, view), by_rows = placement, _picks_rows(placement, indices) and update in _KEEP_ZERO
-    return _scatter(
-        data,
-        np.int32(view.offset),
-        indices,
-        values,
-        descriptor,
-        view._replace(offset=0),
-        by_rows,
-        clip,
-        wrap,
-        update,
-    )
+    offset, steps = np.int32(view.offset), view._replace(offset=0)
+    return _scatter(data, offset, indices, values, descriptor, steps, by_rows, clip, wrap, update)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6, 7, 8, 9))
@@ -221,7 +206,7 @@ def _scatters_in_place(dtype: np.dtype) -> bool:
 
 def is_small_box(data: jax.Array, descriptor: Descriptor, box: Box) -> bool:
     """Whether it is a box without gaps in matrices of FRACTAL_NZ, and worth writing by `write_box`."""
-    in_matrices = _holds_matrices(descriptor) and box.grid[-2:] == descriptor.base_sizes[-2:]
+    in_matrices = descriptor.holds_matrices and box.grid[-2:] == descriptor.base_sizes[-2:]
     least = _FEW_ELEMENTS if _scatters_in_place(data.dtype) else 0
     small = least < math.prod(box.sizes) <= descriptor.elements // _SHARE_OF_ROWS
     return in_matrices and box.extent == box.sizes and small and _is_large(data)
@@ -234,15 +219,11 @@ def write_box(data: jax.Array, values: jax.Array, starts: jax.Array, box: Box) -
     across, down, _, c0 = data.shape[-4:]
     *batch, rows, columns = box.sizes
     high, wide = min(down, ceil_div(rows - 1, TILE_ROWS) + 1), min(across, ceil_div(columns - 1, c0) + 1)
-    top, left = (
-        jnp.minimum(starts[-2] // TILE_ROWS, down - high),
-        jnp.minimum(starts[-1] // c0, across - wide),
-    )
+    top = jnp.minimum(starts[-2] // TILE_ROWS, down - high)
+    left = jnp.minimum(starts[-1] // c0, across - wide)
     zero = np.zeros((), starts.dtype)
-    corner, within = (
-        (*starts[:-2], left, top, zero, zero),
-        (starts[-2] - top * TILE_ROWS, starts[-1] - left * c0),
-    )
+    corner = (*starts[:-2], left, top, zero, zero)
+    within = (starts[-2] - top * TILE_ROWS, starts[-1] - left * c0)
     recipe = recipe_for(Layout(Format.FRACTAL_NZ, c0), (*batch, high * TILE_ROWS, wide * c0))
 
     def patched(arrays: tuple[jax.Array, jax.Array]) -> jax.Array:

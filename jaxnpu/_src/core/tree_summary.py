@@ -91,11 +91,8 @@ def summary(tree: Any) -> Summary:
             descriptor, shape = placement.descriptor, placement.view.shape
             nbytes = byte_count(math.prod(descriptor.storage_sizes), dtype)
             padding = nbytes - byte_count(descriptor.elements, dtype)
-            rows.append(
-                Row(
-                    path_name(path), shape, dtype.name, descriptor.format, nbytes, padding, _advice(placement)
-                )
-            )
+            advice = _advice(placement)
+            rows.append(Row(path_name(path), shape, dtype.name, descriptor.format, nbytes, padding, advice))
     return Summary(tuple(rows))
 
 

@@ -39,10 +39,9 @@ def in_bands(recipe: Recipe, x: np.ndarray) -> np.ndarray | None:
 def _mover(tiling: Recipe, itemsize: int) -> Callable[[np.ndarray, np.ndarray, bool], None] | None:
     """Matrices or images that are small themselves would spend their time in Python."""
     shape, c0 = tiling.shape, tiling.sizes[-1]
-    if math.prod(shape[-2:]) * itemsize >= _BAND and tiling == recipe_for(
-        Layout(Format.FRACTAL_NZ, c0), shape
-    ):
-        return _move_matrices if len(shape) > 1 else None
+    is_large_matrix = len(shape) > 1 and math.prod(shape[-2:]) * itemsize >= _BAND
+    if is_large_matrix and tiling == recipe_for(Layout(Format.FRACTAL_NZ, c0), shape):
+        return _move_matrices
     if len(shape) == 4 and math.prod(shape[1:]) * itemsize >= _BAND // 8:
         return _move_images if tiling == recipe_for(Layout(Format.NC1HWC0, c0), shape) else None
     return None
@@ -100,9 +99,8 @@ def _move_images(plain: np.ndarray, tiles: np.ndarray, to_tiles: bool) -> None:
                 for place in range(min(c0, len(image))):
                     stored[: whole + (place < rest), ..., place] = image[place::c0]
             else:
-                image[: whole * c0].reshape(whole, c0, *image.shape[1:])[...] = np.moveaxis(
-                    stored[:whole], -1, 1
-                )
+                in_blocks = image[: whole * c0].reshape(whole, c0, *image.shape[1:])
+                in_blocks[...] = np.moveaxis(stored[:whole], -1, 1)
                 image[whole * c0 :] = np.moveaxis(stored[-1, ..., :rest], -1, 0)
 
     _share(work, list(_bands((images,), height, max(1, 4 * _BAND // (blocks * width * c0 * tiles.itemsize)))))

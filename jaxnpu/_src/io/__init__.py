@@ -1,1 +1,1 @@
-"""Files. Everything here works on NumPy, and only `load` needs JAX."""
+"""Files. Everything here works on NumPy. Only `load`, and `save` of a tree, need JAX."""

@@ -67,10 +67,8 @@ class Description:
         """Raises if this contradicts a header."""
         self.check_type(tensor)
         pairs = (self.shape, tensor.shape), (self.format, stated.format), (self.layout.c0, stated.c0)
-        if any(told not in (None, known) for told, known in pairs) or self.layout.groups not in (
-            1,
-            stated.groups,
-        ):
+        other_groups = self.layout.groups not in (1, stated.groups)
+        if other_groups or any(told not in (None, known) for told, known in pairs):
             raise ValueError(
                 f"the file itself says that it is {stated}, of shape {tensor.shape}; leave that out"
             )

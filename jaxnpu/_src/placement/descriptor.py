@@ -46,12 +46,14 @@ class Descriptor(NamedTuple):
         return math.prod(self.base_sizes)
 
     @property
+    def holds_matrices(self) -> bool:
+        """Whether the base is a matrix, or a batch of them, in FRACTAL_NZ. A vector is tiled otherwise."""
+        return self.format in NZ_FAMILY and len(self.storage_sizes) == len(self.base_sizes) + 2
+
+    @property
     def extra_axes(self) -> int:
         """The batch axes that `vmap` or `scan` put before a format without any. -1 if it took axis N."""
-        is_batch_of_matrices = (
-            self.format in NZ_FAMILY and len(self.storage_sizes) == len(self.base_sizes) + 2
-        )
-        if not self.is_internal or is_batch_of_matrices:
+        if not self.is_internal or self.holds_matrices:
             return 0
         return len(self.storage_sizes) - len(FORMATS[self.format].storage_axes)
 

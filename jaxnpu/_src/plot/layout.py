@@ -127,10 +127,7 @@ def _draw_memory(axes: "Axes", placement: AnyPlacement, plane: Plane, style: dic
         descriptor.recipe().locate(unravel(positions, descriptor.base_sizes)), positions.shape
     )
     address, opacity = np.full((2, ceil_div(stored, line) * line), [[np.nan], [1]])
-    address[at], opacity[at], opacity[stored:] = (
-        at,
-        np.where(in_view(placement, positions), 1, _OUTSIDE_VIEW),
-        0,
-    )
+    address[at], opacity[stored:] = at, 0
+    opacity[at] = np.where(in_view(placement, positions), 1, _OUTSIDE_VIEW)
     axes.imshow(address.reshape(-1, line), alpha=opacity.reshape(-1, line), **style)
     label(axes, f"All memory, {unit} to a line", f"address mod {line}", f"address // {line}")

@@ -107,9 +107,8 @@ class Lstm(Cell):
         i, f, g, o = gates
         c = f * state[1] + i * g
         h = o * jnp.tanh(c)
-        return round_to(h if projection is None else product(h, projection), self.dtype), round_to(
-            c, self.dtype
-        )
+        h = h if projection is None else product(h, projection)
+        return round_to(h, self.dtype), round_to(c, self.dtype)
 
 
 class Gru(Cell):

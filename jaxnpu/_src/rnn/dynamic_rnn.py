@@ -30,7 +30,7 @@ def to_dynamic_rnn(
     """The matrix and summed bias of one layer and direction of an LSTM.
 
     Args:
-      params: from `init_lstm`, `init_gru` or `from_state_dict`, as arrays or as tensors in any format.
+      params: from `init_lstm` or `from_state_dict`, as arrays or as tensors in any format.
       gate_order: "ifjo", as torch_npu calls the operator, or "ijfo", the operator's default.
       layer: the layer to take.
       reverse: whether to take its backward direction.

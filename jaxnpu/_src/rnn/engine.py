@@ -14,6 +14,7 @@ from jax import lax
 from jaxnpu._src.rnn.cells import Cell, Gates, State, Weights, of_input, of_state, product
 
 _FEW_LANES, _NARROW, _WIDE = 8, 128, 512  # see `_products`
+_DISTINCT: dict[str, Any] = {"unique_indices": True, "wrap_negative_indices": False}
 
 
 class Route(NamedTuple):
@@ -42,18 +43,21 @@ class Route(NamedTuple):
         return state
 
 
-_DISTINCT: dict[str, Any] = {"unique_indices": True, "wrap_negative_indices": False}
-
-
 def _products(
     cell: Cell, x: jax.Array, weights: Weights
 ) -> tuple[jax.Array, Callable[[jax.Array, jax.Array], Gates]]:
     """What the loop scans over, and the function from one step of that and h to the sums of the gates."""
     lanes, hidden = x.shape[1], weights["weight_hh"].shape[1] // cell.gates
+
+    def apart(x: jax.Array, h: jax.Array) -> Gates:
+        return cell.sums(of_input(x, weights), of_state(h, weights))
+
+    if not cell.adds_products:  # a GRU cannot join its products, and is slower with the inputs' made ahead
+        return x, apart
     if lanes <= _FEW_LANES:  # a product of so few rows is slow, so the inputs are multiplied all at once
         return of_input(x, weights), lambda ahead, h: cell.sums(ahead, of_state(h, weights))
-    if hidden >= _WIDE or not cell.adds_products:  # joined weights of that size no longer fit the cache
-        return x, lambda x, h: cell.sums(of_input(x, weights), of_state(h, weights))
+    if x.shape[-1] + hidden > _WIDE:  # joined weights of that size no longer fit the cache
+        return x, apart
     # Otherwise x and h are joined. Unless it is narrow, two halves of the product keep two cores busy.
     count = 1 if hidden <= _NARROW else 2
     parts = jnp.split(jnp.concatenate([weights["weight_ih"], weights["weight_hh"]]), count, axis=1)

@@ -149,7 +149,7 @@ def gru(
     """`torch.nn.GRU` as a function.
 
     Args:
-      params: from `init_lstm`, `init_gru` or `from_state_dict`, as arrays or as tensors in any format.
+      params: from `init_gru` or `from_state_dict`, as arrays or as tensors in any format.
       x: a `PackedSequence`; [T, B, I], or [B, T, I] with `batch_first`; or one sequence [T, I].
       state: h, [layers * directions, B, H] in the caller's order. Zero by default.
       lengths: of a padded batch, from 0 to T. Each final state is then that of its sequence's last step.
@@ -169,16 +169,8 @@ def gru(
     >>> y.shape, h.shape
     ((6, 32), (2, 16))
     """
-    y, (h,) = run_layers(
-        Gru,
-        params,
-        x,
-        None if state is None else (state,),
-        lengths,
-        batch_first,
-        as_dropout(dropout, key),
-        gradient,
-    )
+    start = None if state is None else (state,)
+    y, (h,) = run_layers(Gru, params, x, start, lengths, batch_first, as_dropout(dropout, key), gradient)
     return y, h
 
 
@@ -217,7 +209,7 @@ def lstm_kernel(
     is on the NPU, as an `NpuTensor`, and [T B, D H] otherwise.
 
     Args:
-      params: from `init_lstm`, `init_gru` or `from_state_dict`, as arrays or as tensors in any format.
+      params: from `init_lstm` or `from_state_dict`, as arrays or as tensors in any format.
       data: [T B, I], sorted by length, with the padding still in it.
       batch_sizes: how many sequences reach each step.
       state: (h, c), each [layers * directions, B, size]. Zero by default.

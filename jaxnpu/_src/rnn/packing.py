@@ -92,10 +92,8 @@ def pack(
 def pack_on_host(x: np.ndarray, lengths: np.ndarray, rows: PackedShape) -> PackedSequence[jax.Array]:
     """What `_pack` gives for [T, B, ...], with nothing to compile when the shapes change."""
     order = np.argsort(-lengths, kind="stable")
-    real, data = (
-        np.arange(rows.steps)[:, None] < lengths[order],
-        np.zeros((rows.count, *x.shape[2:]), x.dtype),
-    )
+    real = np.arange(rows.steps)[:, None] < lengths[order]
+    data = np.zeros((rows.count, *x.shape[2:]), x.dtype)
     kept = x[: rows.steps, order][real | (rows.layout == "npu")]
     data[: len(kept)] = kept
     counts = map(as_leaf, (real.sum(axis=1), order, order.argsort()))

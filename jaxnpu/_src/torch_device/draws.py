@@ -103,10 +103,8 @@ def _native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Te
     if _is_flat():  # the 910B draws the mask's padding too
         values = np.pad(values, (0, _length(whole) - count))
     y, mask = map(np.asarray, _drawn(lambda gen: gen.dropout(values, p), None))
-    bits = np.pad(mask, (0, _MASK_BITS))[:whole]
-    return memory.adopt(to_torch(y[:count]).view(x.shape)), memory.adopt(
-        to_torch(np.packbits(bits, bitorder="little"))
-    )
+    packed = np.packbits(np.pad(mask, (0, _MASK_BITS))[:whole], bitorder="little")
+    return memory.adopt(to_torch(y[:count]).view(x.shape)), memory.adopt(to_torch(packed))
 
 
 def _unpacked(mask: Tensor, shape: torch.Size) -> Tensor:

@@ -191,11 +191,8 @@ def _filling(name: str) -> Kernel:
 
 def _attention(*args: Any, **kwargs: Any) -> Tensor:
     """One call of the CPU's fused kernel, unless autograd needs the steps."""
-    operator, tensors = (
-        internals.operator_named("scaled_dot_product_attention"),
-        filter(torch.is_tensor, args),
-    )
-    if torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
+    operator = internals.operator_named("scaled_dot_product_attention")
+    if torch.is_grad_enabled() and any(t.requires_grad for t in filter(torch.is_tensor, args)):
         return operator.decompose(*args, **kwargs)
     return fallback(operator, *args, **kwargs)
 

@@ -99,8 +99,7 @@ def planned_cast(t: torch.Tensor, format: FormatLike, c0: int | None) -> Move:
         source, layout.with_c0(c0 if layout.spec.tiled else None), numpy_type(t.dtype), STATE.chip
     )
     if layout.format not in PLAIN_FORMATS and not move.placement.descriptor.is_internal:
-        advice = "; set torch.npu.config.allow_internal_format = True" * (
-            not STATE.chip.allow_internal_format
-        )
+        is_allowed = STATE.chip.allow_internal_format
+        advice = "" if is_allowed else "; set torch.npu.config.allow_internal_format = True"
         warn(f"a cast to {layout.format} gave {move.placement.descriptor.format}, as on the device{advice}")
     return move

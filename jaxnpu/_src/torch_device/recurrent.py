@@ -91,11 +91,8 @@ def _programs(name: str, keys: tuple[str, ...], batch_first: bool) -> list[Calla
     from jaxnpu._src.rnn.layers import gru, lstm, lstm_kernel
 
     def run(sizes: Any, inputs: Any) -> tuple[Any, ...]:
-        x, state, params = (
-            inputs[0],
-            inputs[1 : -len(keys)],
-            dict(zip(keys, inputs[-len(keys) :], strict=True)),
-        )
+        x, state = inputs[0], inputs[1 : -len(keys)]
+        params = dict(zip(keys, inputs[-len(keys) :], strict=True))
         if sizes is not None:
             return lstm_kernel(params, x, sizes, state)
         if name == "gru":

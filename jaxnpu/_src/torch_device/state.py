@@ -1,6 +1,7 @@
 """What the device remembers in a process: its settings, and what its report will say."""
 
 import collections
+import contextlib
 import sys
 import warnings
 from dataclasses import dataclass, field
@@ -86,4 +87,6 @@ def print_report() -> None:
             for (line, old, new), (count, nbytes) in casts[:_MOST_CASTS]
         ]
         lines += [f"    and {len(casts) - _MOST_CASTS} smaller ones"] * (len(casts) > _MOST_CASTS)
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()  # so that the report comes last where both streams go to one place
     print(*lines, *(f"  warning: {message}" for message in STATE.warned), sep="\n", file=sys.stderr)

@@ -12,6 +12,7 @@ from jaxnpu._src.io.description import Description
 from jaxnpu._src.placement.allocation import place_default
 
 Lines = dict[int, str]  # by their numbers, without comments and blank lines
+_SPREADSHEET_ERROR = r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)"
 _GROUPED_BY_POINTS = r"(?=(.*;)?-?\d+;)(-?(0|[1-9]\d{0,2}(\.\d{3})*);)+"
 
 
@@ -33,9 +34,7 @@ def _lines(path: Path) -> Lines:
         text = "\0"
     if "\0" in text:
         raise ValueError("it is not UTF-8 text; save it as UTF-8, or name it .bin if it holds raw bytes")
-    if error := re.search(
-        r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)", text
-    ):  # it would pass for a comment
+    if error := re.search(_SPREADSHEET_ERROR, text):  # it would pass for a comment
         number = text.count("\n", 0, error.start()) + 1
         raise ValueError(f"line {number} has the spreadsheet error {error[0]}; write nan for a missing value")
     bare = (line.partition("#")[0].strip(" \xa0") for line in text.split("\n"))

@@ -219,12 +219,8 @@ def _sample(
     def draw(state: State, mapping: Mapping, *parameters: jax.Array) -> jax.Array:
         return transform(mapping.words(state), *parameters)
 
-    if (
-        isinstance(mapping, FlatMapping)
-        and mapping.in_fours
-        and mapping.steps.size >= _LARGE
-        and not sharding
-    ):
+    is_large_and_whole = mapping.steps.size >= _LARGE and not sharding
+    if isinstance(mapping, FlatMapping) and mapping.in_fours and is_large_and_whole:
         # Fused with the reshape, the lanes would no longer be a loop of their own.
         shared = unfused(lambda state: transform(mapping.shared_words(state), *parameters), state)
         return shared.reshape(mapping.steps.shape)
