@@ -1,13 +1,13 @@
 """Runs a recipe on an array of NumPy, PyTorch or JAX, and gives an array of the same library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray, is_jax, is_torch
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.bands import in_bands
-from jaxnpu._src.formats.recipe import Operation, Recipe
+from jaxnpu._src.formats.recipe import Operation, Recipe, Step
 
 
 def run(recipe: Recipe, x: AnyArray) -> AnyArray:
@@ -20,10 +20,22 @@ def run(recipe: Recipe, x: AnyArray) -> AnyArray:
         return xla.npu_layout(recipe, x)
     if isinstance(x, np.ndarray) and (banded := in_bands(recipe, x)) is not None:
         return banded
-    result = x
-    for step in recipe.steps:
-        result = _OPERATIONS[step.operation](result, step.argument)
-    return _unshared(result, x)
+    return _unshared(_stepped(recipe.steps, x), x)
+
+
+def run_into(recipe: Recipe, x: AnyArray, out: AnyArray) -> None:
+    """`run` for host arrays, into a row-major `out`. The last reshapes, which would copy, are left to it."""
+    steps = list(recipe.steps)
+    while steps and steps[-1].operation == "reshape":
+        steps.pop()
+    result = _stepped(steps, x)
+    out.reshape(result.shape)[...] = result
+
+
+def _stepped(steps: Sequence[Step], x: AnyArray) -> AnyArray:
+    for step in steps:
+        x = _OPERATIONS[step.operation](x, step.argument)
+    return x
 
 
 def _corner(shape: Shape) -> tuple[slice, ...]:

@@ -16,6 +16,8 @@ from jaxnpu._src.torch_device.state import count_unmodelled
 
 _MAY_STAY_ON_CPU = {"indices", "lengths", "batch_sizes", "input_lengths", "target_lengths"}
 _HIDDEN_WRITES = {"native_batch_norm": {"running_mean", "running_var"}}  # that its schema does not declare
+_SCRATCH: list[torch.UntypedStorage] = []
+_SCRATCH_BYTES = 1 << 26  # only the pages that are used take memory
 
 
 class Signature(NamedTuple):
@@ -67,7 +69,21 @@ def fallback(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def run_on_cpu(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    signature, aliases = signature_of(operator), Aliases()
+    """An operator that writes to no argument borrows scratch memory: fresh pages cost more than untiling."""
+    if signature_of(operator).written:
+        return _run_on(Aliases(), operator, args, kwargs)
+    try:
+        scratch = _SCRATCH.pop()
+    except IndexError:  # this is the first call, or another thread has it
+        scratch = torch.UntypedStorage(_SCRATCH_BYTES)
+    try:
+        return _run_on(Aliases(scratch), operator, args, kwargs)
+    finally:
+        _SCRATCH.append(scratch)
+
+
+def _run_on(aliases: Aliases, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    signature = signature_of(operator)
     given = dict(zip(signature.arguments, args, strict=False)) | kwargs
     written: list[tuple[torch.Tensor, torch.Tensor]] = []
     taken: list[torch.UntypedStorage] = []

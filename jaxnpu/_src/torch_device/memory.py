@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from jaxnpu._src.base.dtypes import parse_dtype, uninitialised
-from jaxnpu._src.formats.executor import run
+from jaxnpu._src.formats.executor import run, run_into
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.placement.copies import place_bitcast
 from jaxnpu._src.placement.descriptor import Descriptor, Placement, default_descriptor
@@ -58,6 +58,15 @@ class Cell:
         base = run(self.descriptor.recipe().inverse(), self._words(self.host, self.descriptor.storage_sizes))
         spare = self.host.nbytes() // base.element_size() - base.numel()
         return (torch.cat([base.view(-1), base.new_zeros(spare)]) if spare else base).untyped_storage()
+
+    def untiled_in(self, scratch: torch.UntypedStorage) -> torch.UntypedStorage | None:
+        """`untiled`, at the front of `scratch`; or None unless it fits, and has tiles without padding."""
+        descriptor, nbytes = self.descriptor, self.host.nbytes()
+        if not (descriptor and self.is_tiled and 0 < nbytes <= scratch.nbytes()) or descriptor.recipe().pads:
+            return None
+        base, tiles = scratch[:nbytes], self._words(self.host, descriptor.storage_sizes)
+        run_into(descriptor.recipe().inverse(), tiles, self._words(base, descriptor.base_sizes))
+        return base
 
     def tile(self, base: torch.UntypedStorage) -> None:
         """Stores what `untiled` gave, after it was written to."""
@@ -184,17 +193,27 @@ def resize_storage(storage: torch.UntypedStorage, nbytes: int, dtype: torch.dtyp
 
 
 class Aliases:
-    """CPU tensors with the geometry of device tensors, for one call. Each storage is untiled at most once."""
+    """CPU tensors with the geometry of device tensors, for one call. Each storage is untiled at most once.
 
-    def __init__(self) -> None:
+    The first tiled storage that suits `scratch` is untiled there.
+    """
+
+    def __init__(self, scratch: torch.UntypedStorage | None = None) -> None:
         self.bases: dict[Cell, torch.UntypedStorage] = {}
+        self._scratch = scratch
+
+    def _untiled(self, cell: Cell) -> torch.UntypedStorage:
+        if self._scratch is None or (base := cell.untiled_in(self._scratch)) is None:
+            return cell.untiled()
+        self._scratch = None
+        return base
 
     def __call__(self, t: torch.Tensor) -> torch.Tensor:
         if internals.is_lazy_zeros(t):
             return torch.zeros(t.shape, dtype=t.dtype, device=CPU)
         cell = cell_of(t.untyped_storage())
         if (base := self.bases.get(cell)) is None:
-            base = self.bases[cell] = cell.untiled()
+            base = self.bases[cell] = self._untiled(cell)
         if not base.nbytes() and t.numel():
             raise RuntimeError(
                 f"this tensor has shape {tuple(t.shape)}, but its storage was resized to nothing"

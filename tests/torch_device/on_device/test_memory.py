@@ -57,6 +57,17 @@ def test_a_write_by_pointer_is_seen_and_64_bits_are_exact():
     assert (torch.tensor([2**62 + 1]).npu() + 2).item() == 2**62 + 3
 
 
+@pytest.mark.usefixtures("internal_formats")
+@pytest.mark.parametrize("format", [Format.FRACTAL_NZ, Format.NC1HWC0, Format.FRACTAL_Z])
+def test_results_outlive_the_scratch_that_their_inputs_were_untiled_in(format):
+    x, y = torch.randn(2, 16, 32, 16, 32, generator=torch.Generator().manual_seed(0))
+    a, b = (npu_format_cast(values.npu(), format) for values in (x, y))
+    assert get_npu_format(a) == format
+    results = [a - b, a[3:, 1] * a[:-3, 2], torch.ops.aten.lift_fresh_copy(a), -b]
+    for result, expected in zip(results, [x - y, x[3:, 1] * x[:-3, 2], x, -y], strict=True):
+        assert torch.equal(result.cpu(), expected)
+
+
 def test_a_view_in_another_type_reads_the_logical_bytes():
     t = tiled()
     assert torch.equal(t.view(torch.int16).cpu(), X.view(torch.int16))
