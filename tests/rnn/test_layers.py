@@ -103,6 +103,31 @@ def test_values_and_gradients_are_pytorchs(seed):
         close(ours, theirs.grad, 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("batch", "features", "hidden", "bias"),
+    [(8, 5, 7, True), (9, 5, 7, True), (9, 5, 130, True), (9, 5, 130, False), (9, 1400, 130, True)],
+    ids=["few lanes", "joined", "joined in halves", "halves without a bias", "too wide to join"],
+)
+def test_every_form_of_the_products(batch, features, hidden, bias):
+    torch = needs_torch()
+    torch.manual_seed(0)
+    model = torch.nn.LSTM(features, hidden, bias=bias)
+    x, cotangent = torch.randn(3, batch, features, requires_grad=True), torch.randn(3, batch, hidden)
+    expected = model(x)[0]
+    expected.backward(cotangent)
+
+    @jax.jit
+    def both(*inputs):
+        y, pull_back = jax.vjp(lambda params, x: rnn.lstm(params, x)[0], *inputs)
+        return y, *pull_back(cotangent.numpy())
+
+    y, d_params, d_x = both(rnn.from_state_dict(model.state_dict()), x.detach().numpy())
+    close(y, expected)
+    close(d_x, x.grad, 1e-4)
+    for name, weight in model.named_parameters():
+        close(d_params[name], weight.grad, 1e-4)
+
+
 class OutputShape(chex.TestCase):
     """op-plugin merge request 5761."""
 

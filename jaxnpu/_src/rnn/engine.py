@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxnpu._src.rnn.cells import Cell, Gates, State, Weights, of_input, of_state, product
 
-_FEW_LANES, _NARROW, _WIDE = 8, 128, 512  # see `_products`
+_FEW_LANES, _NARROW, _WIDE = 8, 128, 768 * 256  # see `_products`
 _DISTINCT: dict[str, Any] = {"unique_indices": True, "wrap_negative_indices": False}
 
 
@@ -56,7 +56,7 @@ def _products(
         return x, apart
     if lanes <= _FEW_LANES:  # a product of so few rows is slow, so the inputs are multiplied all at once
         return of_input(x, weights), lambda ahead, h: cell.sums(ahead, of_state(h, weights))
-    if x.shape[-1] + hidden > _WIDE:  # joined weights of that size no longer fit the cache
+    if (x.shape[-1] + hidden) * hidden > _WIDE:  # joined weights of that size no longer fit the cache
         return x, apart
     # Otherwise x and h are joined. Unless it is narrow, two halves of the product keep two cores busy.
     count = 1 if hidden <= _NARROW else 2
