@@ -2,24 +2,29 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
+# Two workers on two cores: threads of their own would only wait for each other.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+# What depends most on the versions of other libraries.
+ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py tests/core/test_tiles.py tests/io \
+	tests/cli/test_commands.py tests/plot tests/testing
 
-.PHONY: demo test test-slow test-newest test-lowest lint bench docs
+.PHONY: demo test test-slow test-newest test-lowest lint site bench docs
 
 demo: .venv/.has-base
 	$(BIN)/jaxnpu demo
 
 test: .venv/.has-test
-	$(BIN)/pytest -q -n 2
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2
 
 # Tests that are slow, need several GB of memory, or download a public checkpoint.
 test-slow: .venv/.has-test
-	$(BIN)/pytest -q -m "slow or real_data"
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 -m "slow or real_data"
 
-# The quick tests that need no PyTorch, with the newest JAX.
+# With the newest JAX, and without PyTorch.
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install -q --upgrade jax jaxlib -e ".[test-base]"
-	.venv-newest/bin/pytest -q -n 2
+	$(ONE_THREAD) .venv-newest/bin/pytest -q -n 2 $(ACROSS_VERSIONS)
 
 # The same, with the lowest version of each dependency that pyproject.toml allows.
 test-lowest:
@@ -27,7 +32,7 @@ test-lowest:
 	grep -oE '[A-Za-z_]+>=[0-9.]+' pyproject.toml | grep -vE '^(hatchling|torch|linter)>' | sed 's/>=/==/' \
 		> .venv-lowest/constraints.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e ".[test-base]"
-	.venv-lowest/bin/pytest -q -n 2
+	$(ONE_THREAD) .venv-lowest/bin/pytest -q -n 2 $(ACROSS_VERSIONS)
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
@@ -39,7 +44,10 @@ lint: .venv/.has-lint
 bench: .venv/.has-test
 	for name in tensors indexing host lstm random_numbers quantised torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
 
-# Rewrites what is generated: the API reference, the README's picture and the notebooks' outputs.
+site: .venv/.has-site
+	$(BIN)/mkdocs build
+
+# Redraws the manual's pictures, and reruns the notebooks.
 docs: .venv/.has-test
 	$(BIN)/python docs/generate.py
 

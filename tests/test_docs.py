@@ -1,7 +1,7 @@
 """Runs the examples of the README and of docs/, a page at a time, and the notebooks.
 
-`python` blocks must not raise, and `pycon` and `console` blocks must print what they show. `sh` blocks
-hold make and pip commands, which CI and test_install.py run. The examples of api.md run as docstrings.
+`python` blocks must not raise, and `pycon` and `console` blocks must print what they show. A block with
+a title is a file. `sh` blocks hold make and pip commands, which CI and test_install.py run.
 """
 
 import doctest
@@ -15,7 +15,7 @@ import pytest
 
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.name != "api.md")]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -27,16 +27,18 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
     if re.search(r"import [\w, ]*\btorch\b", text):
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
-    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        if language == "python":
+    for language, title, code in re.findall(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```', text, re.M | re.S):
+        if title:
+            Path(title).write_text(code)
+        elif language == "python":
             exec(code, names)
         elif language == "pycon":
             examples = doctest.DocTestParser().get_doctest(code, names, page.name, None, 0)
             assert not doctest.DocTestRunner(optionflags=FLAGS).run(examples, clear_globs=False).failed
             names |= examples.globs
         elif language == "console":
-            for line, shown in re.findall(r"^\$ jaxnpu (.*)\n((?:[^$].*\n)*)", code, re.MULTILINE):
-                command = [Path(sys.executable).with_name("jaxnpu"), *shlex.split(line)]
+            for program, line, shown in re.findall(r"^\$ (\w+) (.*)\n((?:[^$].*\n)*)", code, re.MULTILINE):
+                command = [Path(sys.executable).with_name(program), *shlex.split(line)]
                 printed = subprocess.run(
                     command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
                 ).stdout
