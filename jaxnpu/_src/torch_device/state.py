@@ -69,7 +69,7 @@ def _operators(title: str, counts: collections.Counter[str]) -> str:
     names = [f"{name} {count:,}" for name, count in counts.most_common(_MOST_NAMES)]
     rest = sorted(counts.keys() - dict(counts.most_common(_MOST_NAMES)).keys())
     listed = f": {', '.join(names)}" * bool(names) + f"; also {', '.join(rest)}" * bool(rest)
-    return f"  {title}: {counts.total():,} calls{listed}"
+    return f"  {title}: {counts.total():,} call{'s' * (counts.total() != 1)}{listed}"
 
 
 def print_report() -> None:
