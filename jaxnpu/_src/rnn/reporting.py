@@ -7,7 +7,7 @@ is an identity that has no effect, and a rule for `checkify`, whose table of rul
 from typing import Any
 
 import jax
-from jax._src.checkify import checkify_jaxpr, error_checks
+from jax._src.checkify import error_checks
 from jax.experimental import checkify
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
@@ -27,8 +27,12 @@ def _check(sound: jax.Array) -> None:
     checkify.check(sound.all(), "lengths must lie from 0 to the steps of x, and sum to at most the capacity")
 
 
-def _rule(error: Any, enabled: Any, sound: jax.Array) -> tuple[Any, jax.Array]:
-    return checkify_jaxpr(jax.make_jaxpr(_check)(sound), checkify.user_checks, error, sound)[0], sound
+def _rule(*arguments: Any) -> tuple[Any, jax.Array]:
+    # The state that precedes the operand differs between versions of JAX, so its own rule for `jit` reads it.
+    sound = arguments[-1]
+    (call,) = jax.make_jaxpr(jax.jit(_check))(sound).eqns
+    error, _ = error_checks[call.primitive](*arguments, **call.params)
+    return error, sound
 
 
 error_checks[_lengths_are_sound] = _rule
