@@ -6,7 +6,7 @@ BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # What depends most on the versions of other libraries.
 ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py tests/core/test_tiles.py tests/io \
-	tests/cli/test_commands.py tests/plot tests/testing \
+	tests/cli/test_commands.py tests/plot tests/testing tests/random/philox/test_910b.py::test_figures \
 	tests/rnn/test_ragged.py::test_checkify_reports_bad_traced_lengths_and_nothing_else
 
 .PHONY: demo test test-slow test-newest test-lowest lint site bench docs

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import linen, nnx
 from hypothesis import given
 
 import jaxnpu as npu
@@ -126,6 +125,8 @@ def test_elementwise_optimisers_are_exact_on_tiles(optimiser):
 
 
 def test_inside_equinox_and_flax_modules():
+    from flax import linen, nnx  # here, since Flax can lag behind the newest JAX and fail to import
+
     w, x = npu.tensor(X[0], "NZ"), labels((2, 5))
 
     class WithEquinox(eqx.Module):

@@ -82,7 +82,8 @@ def _limits(dtype: np.dtype) -> tuple[int, int]:
     if dtype.name not in ("float32", "float16", "bfloat16"):
         raise TypeError(f"dtype must be an integer type, bool, float32, float16 or bfloat16, got {dtype}")
     least, most = _limits(narrowed(np.int64))
-    return max(least, int(jnp.finfo(dtype).min)), min(most, int(jnp.finfo(dtype).max))
+    limit = int(float(jnp.finfo(dtype).max))  # without float(), a bfloat16 overflows in ml_dtypes 0.5
+    return max(least, -limit), min(most, limit)
 
 
 def _moved_inward(low: int, high: int, dtype: np.dtype) -> tuple[int, int]:
