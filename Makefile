@@ -14,8 +14,10 @@ ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py test
 demo: .venv/.has-base
 	$(BIN)/jaxnpu demo
 
+# Many tests start a process, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: .venv/.has-test
-	$(ONE_THREAD) $(BIN)/pytest -q -n 2
+	$(BIN)/python -m compileall -q jaxnpu
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal
 
 # Tests that are slow, need several GB of memory, or download a public checkpoint.
 test-slow: .venv/.has-test

@@ -81,6 +81,11 @@ def nz_by_formula(x, c0):
     return tiles
 
 
+def seeds(count, quick):
+    """Of `count` seeds, `make test` runs the first `quick`, and `make test-slow` the rest."""
+    return [pytest.param(seed, marks=() if seed < quick else pytest.mark.slow) for seed in range(count)]
+
+
 def run(line, status=0, **options):
     """The output of the installed command."""
     result = subprocess.run(

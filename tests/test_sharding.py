@@ -88,6 +88,7 @@ def packed_loss(params, x, lengths, capacity=None):
     return (y.data**2).sum() + h.sum()
 
 
+@pytest.mark.slow
 def test_the_lstm_trains_data_parallel(mesh):
     def dense_loss(params, x):
         return (npu.rnn.lstm(params, x)[0] ** 2).sum()

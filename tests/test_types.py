@@ -5,6 +5,7 @@ import pytest
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_a_users_program(tmp_path, monkeypatch):
     mypy = pytest.importorskip("mypy.api")
     monkeypatch.chdir(ROOT)

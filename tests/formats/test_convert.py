@@ -42,7 +42,7 @@ def replay(case, wrap=np.asarray):
     assert_same_bits(npu.to_logical(dirty, case["format"], x.shape, **options | {"c0": None}), x)
 
 
-@pytest.mark.parametrize("namespace", ["numpy", "jax", "torch"])
+@pytest.mark.parametrize("namespace", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "torch"])
 def test_upstream_converters(namespace):
     wrap = needs_torch().from_numpy if namespace == "torch" else np.asarray
     assert len(CASES) == 100

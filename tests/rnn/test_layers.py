@@ -11,7 +11,7 @@ from hypothesis import given, settings
 import jaxnpu as npu
 from jaxnpu import rnn
 from jaxnpu.testing import packed_sequences
-from tests.support import assert_same_bits, jitted_and_not, needs_torch
+from tests.support import assert_same_bits, jitted_and_not, needs_torch, seeds
 
 KEY = jax.random.key(0)
 PARAMS = rnn.init_lstm(KEY, 3, 16)
@@ -38,7 +38,7 @@ def torch_lstm(params, x, lengths):
     return model(torch.nn.utils.rnn.pack_padded_sequence(torch.tensor(x), lengths, enforce_sorted=False))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(24, quick=8))
 def test_values_and_gradients_are_pytorchs(seed):
     torch, rng = needs_torch(), random.Random(seed)
     torch.manual_seed(seed)
@@ -157,6 +157,7 @@ class OutputShape(chex.TestCase):
         assert [isinstance(part, npu.NpuTensor) for part in on_host + on_npu] == [False] * 3 + [True] * 3
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(packed_sequences())
 def test_any_packed_batch(packed):
@@ -219,6 +220,7 @@ def test_padding_reaches_no_output_and_no_gradient(capacity, gradient):
     assert not dirty[1][1][padding].any()
 
 
+@pytest.mark.slow
 def test_forward_mode_second_order_and_vmap():
     def loss(x, lengths=(2, 6, 3), gradient="fast"):
         return (
