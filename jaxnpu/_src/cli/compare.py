@@ -14,6 +14,7 @@ from jaxnpu._src.accuracy.report import Report
 from jaxnpu._src.base.spelling import printable
 from jaxnpu._src.cli import options
 from jaxnpu._src.cli.output import print_json, print_notes, save_figure
+from jaxnpu._src.io.contents import UnreadableError
 from jaxnpu._src.io.description import Description, told_layout
 from jaxnpu._src.io.pairs import open_pairs
 from jaxnpu._src.plot.errors import errors
@@ -50,6 +51,12 @@ def compare(
     pairs = open_pairs((actual, expected), told, layouts, options.selecting(only))
     reports, shown = {}, None
     for name, (ours, theirs) in pairs.tensors.items():
+        try:
+            ours.check_expansion()
+            theirs.check_expansion()
+        except UnreadableError as error:
+            reports[name] = Report(False, judge.name, (), f"not compared, since {error}")
+            continue
         report = compare_buffers(ours.read(), theirs.read(), judge)
         if pairs.misfit and (
             report.mismatches is not None or report.diagnosis_kind not in ("layout", "pitch")

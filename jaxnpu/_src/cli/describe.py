@@ -12,6 +12,7 @@ from jaxnpu._src.cli import options
 from jaxnpu._src.cli.output import ALIGNMENT_ADVICE, print_fields, print_json, print_notes, save_figure
 from jaxnpu._src.formats.ids import NZ_FAMILY
 from jaxnpu._src.formats.layout import Layout
+from jaxnpu._src.io.contents import UnreadableError
 from jaxnpu._src.io.description import Description, told_layout
 from jaxnpu._src.io.readers import open_file
 from jaxnpu._src.io.summary import data_facts, layout_facts
@@ -70,12 +71,13 @@ def inspect(
         if len(contents.tensors) != 1:
             raise ValueError(f"--plot draws one tensor, not {len(contents.tensors)}; choose it with --only")
         save_figure(draw_placement(next(iter(contents.tensors.values())).placement), plot)
-    facts = {
-        name: layout_facts(e.placement, e.dtype)
-        | data_facts(e)
-        | _place(e.placement, index, bit_width(e.dtype))
-        for name, e in contents.tensors.items()
-    }
+    facts = {}
+    for name, tensor in contents.tensors.items():
+        place = _place(tensor.placement, index, bit_width(tensor.dtype))
+        try:
+            facts[name] = layout_facts(tensor.placement, tensor.dtype) | data_facts(tensor) | place
+        except UnreadableError as error:
+            contents.skipped[name] = str(error)
     print_notes(f"{name}: {note}" for name, note in contents.notes.items())
     if json:
         print_notes(f"{name}: not shown, since {reason}" for name, reason in contents.left_out.items())

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import reprlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -18,6 +18,8 @@ from jaxnpu._src.placement.descriptor import AnyPlacement
 
 _T = TypeVar("_T")
 FROM_PYTORCH = {"format": "pt"}  # the metadata by which transformers knows PyTorch's weights
+_MOST_NAMED = 8  # items in one message
+_MOST_EXPANSION = 1 << 30  # bytes by which the values of a view may exceed its storage
 
 
 class DeviceHeader(NamedTuple):
@@ -55,6 +57,10 @@ class StoredTensor:
 
     def read(self) -> HostBuffer:
         return HostBuffer(self.fetch(), self.placement)
+
+    def check_expansion(self) -> None:
+        """To be asked before any work on each of its values."""
+        check_expansion(byte_count(self.placement.view.size, self.dtype), self.nbytes)
 
 
 @dataclass(frozen=True)
@@ -99,13 +105,34 @@ class Contents:
     @property
     def left_out(self) -> dict[str, str]:
         """The reason for each item that is not among `tensors`."""
-        return self.skipped | {
-            name: f"it is no tensor, but {reprlib.repr(value)}" for name, value in self.others.items()
-        }
+        return self.skipped | no_tensors(self.others)
+
+
+def no_tensors(items: dict[str, object]) -> dict[str, str]:
+    """Why items are left out: a reason for each name, or one for all, as for the entries of a long list."""
+    if len(items) > _MOST_NAMED:
+        return {some_of(list(items)): "they are no tensors"}
+    return {name: f"it is no tensor, but {reprlib.repr(item)}" for name, item in items.items()}
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Names for a message: the first of them, and a count of the rest."""
+    shown = ", ".join(names[:_MOST_NAMED])
+    rest = len(names) - _MOST_NAMED
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
 class UnreadableError(ValueError):
     """One tensor cannot be read, though the file is sound."""
+
+
+def check_expansion(values_bytes: int, storage_bytes: int) -> None:
+    """Refuses to spell out a view that repeats its elements so often that a small file would fill memory."""
+    if values_bytes > storage_bytes + _MOST_EXPANSION:
+        raise UnreadableError(
+            f"it claims {values_bytes} bytes, far more than the {storage_bytes} that the file holds for it; "
+            "save it before it is expanded"
+        )
 
 
 class NotToldError(ValueError):

@@ -19,6 +19,7 @@ def converted(tensor: StoredTensor, target: Layout) -> StoredTensor:
     placement = place_in_layout(tensor.shape, layout, tensor.dtype)
     if placement == tensor.placement:
         return tensor
+    tensor.check_expansion()
     return StoredTensor(
         tensor.dtype, placement, lambda: run(placement.descriptor.recipe(), tensor.read().values())
     )
@@ -36,7 +37,7 @@ def as_saved(tensor: StoredTensor) -> StoredTensor:
 def share_options(source: Path, told: Description, target: Layout, groups: int) -> tuple[Description, Layout]:
     """Hands `c0`, `groups` and `axes` to each side whose format takes them. The target has C0 first."""
     layout, format = told.layout, described(source, told).format
-    if reader_for(source).has_device_headers:
+    if reader_for(source, told).has_device_headers:
         layout = layout._replace(axes=target.axes)
     if format is not None:
         target = target.coming_from_format(format)

@@ -9,7 +9,7 @@ from jaxnpu._src.base.dtypes import bit_width
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout
-from jaxnpu._src.io.contents import Contents, NotToldError, StoredTensor
+from jaxnpu._src.io.contents import Contents, NotToldError, StoredTensor, no_tensors
 from jaxnpu._src.io.description import Description
 from jaxnpu._src.io.kinds.raw import WrongLengthError, open_raw
 from jaxnpu._src.io.readers import HEADERLESS, TEXT, described, open_file, reader_for
@@ -40,7 +40,7 @@ class _Side:
 
     def __init__(self, path: Path, told: Description, select: Callable[[Contents], Contents]) -> None:
         self.path, self.told, self.select = path, told, select
-        self.is_raw, self.known = reader_for(path) is HEADERLESS, described(path, told)
+        self.is_raw, self.known = reader_for(path, told) is HEADERLESS, described(path, told)
         self.misfit: WrongLengthError | None = None
 
     def open(self, lent: Description) -> Contents:
@@ -70,7 +70,7 @@ class _Side:
             return self.open(other.known)
         tensor = _single(other.path, theirs)
         is_count = theirs.is_flattened and len(tensor.shape) < 2 and self.known.layout_or_nd.spec.tiled
-        is_text = reader_for(other.path) is TEXT  # which does not show what type its numbers had
+        is_text = reader_for(other.path, other.told) is TEXT  # which does not show its numbers' type
         return self.open(Description(None if is_count else tensor.shape, None if is_text else tensor.dtype))
 
 
@@ -81,8 +81,12 @@ def open_pairs(
     select: Callable[[Contents], Contents],
 ) -> Pairs:
     """`told` describes each headerless side, or the first if both have headers. `layouts` win over it."""
-    raw = [reader_for(path) is HEADERLESS for path in paths]
-    addressed = raw if any(raw) else [True, all(reader_for(path).has_device_headers for path in paths)]
+    readers = [
+        reader_for(path, Description(layout=layout).or_else(told))
+        for path, layout in zip(paths, layouts, strict=True)
+    ]
+    raw = [reader is HEADERLESS for reader in readers]
+    addressed = raw if any(raw) else [True, all(reader.has_device_headers for reader in readers)]
     a, b = (
         _Side(path, _description(path, told, layout, own), select)
         for path, layout, own in zip(paths, layouts, addressed, strict=True)
@@ -115,7 +119,7 @@ def _description(path: Path, told: Description, layout: Layout, addressed: bool)
     if addressed:
         own = own.or_else(replace(told, layout=Layout(told.layout.format)))
     format = described(path, own).format
-    if format is None and reader_for(path).has_device_headers:
+    if format is None and reader_for(path, own).has_device_headers:
         return own.or_else(Description(layout=Layout(own.layout.format, axes=told.layout.axes)))
     if format is None or format == Format.ND:
         return own
@@ -129,8 +133,9 @@ def _paired(paths: tuple[Path, Path], actual: Contents, expected: Contents) -> P
         notes += [f"{name} on the {side} side: {note}" for name, note in contents.notes.items()]
         for name, reason in contents.skipped.items():
             failures[name] = f"not compared, since the {side} side cannot be read: {reason}"
-        for name in (name for name in contents.others if name not in other.others):
-            notes.append(f"{name} on the {side} side is not compared: {contents.left_out[name]}")
+        unmatched = {name: item for name, item in contents.others.items() if name not in other.others}
+        for name, reason in no_tensors(unmatched).items():
+            notes.append(f"{name} on the {side} side is not compared: {reason}")
     for name in (name for name in expected.others if name in actual.others):
         ours, theirs = actual.others[name], expected.others[name]
         if ours != theirs and repr(ours) != repr(theirs):  # NaN is unequal to itself

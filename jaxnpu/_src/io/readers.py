@@ -52,12 +52,16 @@ READERS = (
 _NAME_OF_A_DUMP = re.compile(r".+\..+\.\d+\.\d+")
 
 
-def reader_for(path: Path) -> Reader:
+def reader_for(path: Path, told: Description) -> Reader:
+    """The reader of a file: by what was told of it, or else by its first bytes, or else by its name."""
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
     if path.is_dir():
         return SHARDS
     start = first_bytes(path)
+    # Raw values can spell any signature. A file that has a header is longer than its values.
+    if path.name.lower().endswith(HEADERLESS.endings) and raw.is_as_long_as(path, told):
+        return HEADERLESS
     by_content = (reader for reader in READERS if reader.recognises(start))
     by_name = (reader for reader in READERS if path.name.lower().endswith(reader.endings))
     reader = next(
@@ -73,14 +77,14 @@ def reader_for(path: Path) -> Reader:
 
 def described(path: Path, told: Description) -> Description:
     """What is known of a file before it is opened: what was told, and what its name adds."""
-    return with_name(told, path) if reader_for(path).named_by_msprobe else told
+    return with_name(told, path) if reader_for(path, told).named_by_msprobe else told
 
 
 def open_file(
     path: Path, told: Description, select: Callable[[Contents], Contents] = lambda c: c
 ) -> Contents:
     """Reads a file's header. What was told applies to each tensor that `select` leaves."""
-    reader, told = reader_for(path), described(path, told)
+    reader, told = reader_for(path, told), described(path, told)
     opened = (
         reader.open(path, told) if reader is SHARDS else open_watched(path, lambda: reader.open(path, told))
     )

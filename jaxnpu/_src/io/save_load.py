@@ -12,9 +12,8 @@ import numpy as np
 from jaxnpu._src.base.arrays import ArrayLike, is_torch
 from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
 from jaxnpu._src.base.shapes import ShapeLike
-from jaxnpu._src.base.spelling import check_shape
 from jaxnpu._src.formats.ids import FormatLike
-from jaxnpu._src.io.contents import FROM_PYTORCH, Contents, StoredTensor
+from jaxnpu._src.io.contents import FROM_PYTORCH, Contents, StoredTensor, some_of
 from jaxnpu._src.io.description import Description, told_layout
 from jaxnpu._src.io.readers import open_file
 from jaxnpu._src.io.writers import write_file
@@ -72,7 +71,6 @@ def _named(tree: Any, root: str) -> list[tuple[str, Any]]:
 
 def _stored(tensor: ArrayLike, name: str) -> StoredTensor:
     data, placement = on_host(tensor, name)
-    check_shape(placement.descriptor.storage_sizes)
     return StoredTensor(parse_dtype(data.dtype), placement, lambda: data)
 
 
@@ -134,7 +132,8 @@ def load(
     notes = [f"{name!r} is left out: {reason}" for name, reason in contents.skipped.items()]
     notes += [f"{name!r}: {note}" for name, note in contents.notes.items()]
     if contents.others:
-        notes.append(f"these items are no tensors, and are left out: {', '.join(map(repr, contents.others))}")
+        names = some_of([repr(name) for name in contents.others])
+        notes.append(f"these items are no tensors, and are left out: {names}")
     for name, tensor in contents.tensors.items():
         if placement := as_tensor_placement(tensor.placement):
             data = tensor.fetch()

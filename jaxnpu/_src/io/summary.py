@@ -1,6 +1,7 @@
 """The facts about a layout, and about the data in it, under the names of a tensor's attributes."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from jaxnpu._src.base.dtypes import ElementType, byte_count, element_type, is_float
 from jaxnpu._src.io.contents import StoredTensor
 from jaxnpu._src.placement.buffers import padded_shape
-from jaxnpu._src.placement.descriptor import AnyPlacement
+from jaxnpu._src.placement.descriptor import AnyPlacement, Placement
+from jaxnpu._src.views.strides import without_broadcast
 
 _CHUNK = 1 << 22  # elements
 
@@ -36,7 +38,12 @@ def layout_facts(placement: AnyPlacement, dtype: np.dtype | ElementType) -> dict
 
 def data_facts(tensor: StoredTensor) -> dict[str, Any]:
     """The range is that of the finite values, or of their magnitudes if they are complex."""
-    buffer = tensor.read()
+    descriptor, view = tensor.placement
+    # An expanded axis only repeats values, so each is looked at once and counted that often.
+    once = replace(tensor, placement=Placement(descriptor, without_broadcast(view)))
+    repeats = view.size // max(1, once.placement.view.size)
+    once.check_expansion()
+    buffer = once.read()
     values, nans, infinities, extremes = buffer.values().reshape(-1), 0, 0, []
     for start in range(0, values.size, _CHUNK):
         part = values[start : start + _CHUNK]
@@ -51,7 +58,7 @@ def data_facts(tensor: StoredTensor) -> dict[str, Any]:
     return {
         "min": min(extremes, default=None),
         "max": max(extremes, default=None),
-        "nan_count": nans,
-        "inf_count": infinities,
+        "nan_count": nans * repeats,
+        "inf_count": infinities * repeats,
         "padding_clean": buffer.padding_is_clean(),
     }

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from jaxnpu._src.base.spelling import check_shape
 from jaxnpu._src.io.contents import Contents
 from jaxnpu._src.io.kinds import npy, raw, safetensors
 
@@ -23,6 +24,8 @@ def holds_many(path: Path) -> bool:
 
 
 def write_file(path: Path, contents: Contents, progress: Callable[[int], None] = lambda _: None) -> None:
+    if path.suffix.lower() != ".bin":  # which records no shape
+        _check_shapes(path, contents)
     if holds_many(path):
         with replacing(path) as file:
             safetensors.write_safetensors(file, contents, progress)
@@ -37,6 +40,18 @@ def write_file(path: Path, contents: Contents, progress: Callable[[int], None] =
     with replacing(path) as file:
         _WRITERS[path.suffix.lower()](file, tensor.fetch())
     progress(tensor.nbytes)
+
+
+def _check_shapes(path: Path, contents: Contents) -> None:
+    """Nothing is written that the readers would refuse."""
+    for name, tensor in contents.tensors.items():
+        descriptor, view = tensor.placement
+        shapes = {"storage": descriptor.storage_sizes, "base": descriptor.base_sizes, "view": view.shape}
+        for part, shape in shapes.items():
+            try:
+                check_shape(shape)
+            except ValueError as error:
+                raise ValueError(f"cannot write the {part} of {name!r} to {path}: {error}") from None
 
 
 @contextlib.contextmanager

@@ -42,6 +42,12 @@ def moving_axes(view: View) -> list[tuple[int, int]]:
     return sorted((stride, size) for size, stride in zip(view.shape, view.strides, strict=True) if size > 1)
 
 
+def without_broadcast(view: View) -> View:
+    """The view with one element along each axis whose stride is 0. It touches the same places."""
+    sizes = [size if stride else min(size, 1) for size, stride in zip(view.shape, view.strides, strict=True)]
+    return view._replace(shape=tuple(sizes))
+
+
 def is_dense(view: View) -> bool:
     """Whether the view covers a stretch of memory exactly once."""
     step = 1

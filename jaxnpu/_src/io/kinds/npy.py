@@ -6,7 +6,7 @@ import io
 import math
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, BinaryIO
 
@@ -40,26 +40,22 @@ def open_npy(path: Path, told: Description) -> Contents:
 
 
 def open_npz(path: Path, told: Description) -> Contents:
-    @contextlib.contextmanager
-    def member(name: str) -> Iterator[IO[bytes]]:
-        with zipfile.ZipFile(path) as archive, archive.open(name) as file:
-            yield file
-
     tensors, skipped, others = {}, {}, dict[str, object]()
-    with reading(path, ".npz"), zipfile.ZipFile(path) as archive:
+    with reading(path, ".npz"):
+        # Opening an archive parses its whole directory, so it stays open for as long as its tensors live.
+        archive = zipfile.ZipFile(path)
         for info in archive.infolist():
             name = info.filename.removesuffix(".npy")
+            opened = functools.partial(archive.open, info)
             expansion = 1 if info.compress_type == zipfile.ZIP_STORED else _DEFLATE_LIMIT
             if info.file_size > expansion * min(info.compress_size, path.stat().st_size):
                 raise ValueError(f"{name!r} claims {info.file_size} bytes, more than the file can hold")
             if name in tensors:
                 raise ValueError(f"it holds {name!r} twice")
             try:
-                tensors[name] = _tensor(
-                    path, functools.partial(member, info.filename), info.file_size, told.dtype
-                )
+                tensors[name] = _tensor(path, opened, info.file_size, told.dtype)
             except _TextError:
-                with member(info.filename) as file:
+                with opened() as file:
                     others[name] = npy_format.read_array(io.BytesIO(file.read())).tolist()
             except UnreadableError as error:
                 skipped[name] = str(error)

@@ -16,7 +16,14 @@ from jaxnpu._src.base.dtypes import parse_dtype
 from jaxnpu._src.base.memory import from_bytes
 from jaxnpu._src.base.spelling import check_shape
 from jaxnpu._src.formats.executor import run
-from jaxnpu._src.io.contents import FROM_PYTORCH, Contents, StoredTensor, UnreadableError, reading
+from jaxnpu._src.io.contents import (
+    FROM_PYTORCH,
+    Contents,
+    StoredTensor,
+    UnreadableError,
+    check_expansion,
+    reading,
+)
 from jaxnpu._src.io.description import Description
 from jaxnpu._src.io.inputs import first_bytes
 from jaxnpu._src.io.kinds.pickled_arrays import NUMPY_STAND_INS, PickledArray
@@ -29,7 +36,6 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _OLD_MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)
 _PAIRS_OF_FP4 = "torch.float4_e2m1fn_x2"
 _REMAP_AFTER = 128 << 20  # bytes
-_MOST_BROADCAST = 1 << 30  # bytes by which an expanded tensor may exceed its storage
 
 
 def is_checkpoint(start: bytes) -> bool:
@@ -81,8 +87,7 @@ def _tensor(checkpoint: "_Checkpoint", name: str, label: Label | None, notes: di
     if item.is_meta:
         raise UnreadableError("it is on the meta device, and has no data")
     dtype, stored = _type(item.dtype), item.untyped_storage().nbytes()
-    if item.nbytes > stored + _MOST_BROADCAST:
-        raise ValueError(f"{name!r} claims {item.nbytes} bytes, far more than the file holds for it")
+    check_expansion(item.nbytes, stored)
     view = View(check_shape(tuple(item.shape)), item.stride(), item.storage_offset())
     shape = _values_shape(item)
     if label is not None:

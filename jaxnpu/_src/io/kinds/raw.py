@@ -49,6 +49,17 @@ def open_raw(path: Path, told: Description) -> Contents:
     return Contents.single(path, tensor, is_flattened=told.shape is None)
 
 
+def is_as_long_as(path: Path, told: Description) -> bool:
+    """Whether the file has exactly the bytes of a storage with the shape and the type that were told."""
+    if told.shape is None or told.dtype is None:
+        return False
+    try:
+        counts = _element_counts(told.layout_or_nd, told.shape, told.dtype)
+    except ValueError:  # the format does not take that shape, unless a header says more
+        return False
+    return any(byte_count(count, told.dtype) == path.stat().st_size for count in counts.values())
+
+
 def _narrowed(path: Path, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if data.dtype == dtype:
         return data

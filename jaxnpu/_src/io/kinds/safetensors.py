@@ -33,7 +33,10 @@ _RARE_CODES = ("F4", "F8_E4M3FNUZ", "F8_E5M2FNUZ")
 
 
 def is_safetensors(start: bytes) -> bool:
-    return start[8:10] == b'{"' and int.from_bytes(start[:8], "little") <= _MAX_HEADER
+    """Whether a length is followed by JSON. That has no zero byte, as small integers do."""
+    length = int.from_bytes(start[:8], "little")
+    header = start[8 : 8 + length]
+    return length <= _MAX_HEADER and header.startswith(b'{"') and b"\0" not in header
 
 
 def open_safetensors(path: Path, told: Description) -> Contents:
