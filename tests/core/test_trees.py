@@ -50,6 +50,36 @@ def test_to_arrays_and_like():
         npu.tree.like(arrays | {"view": W}, tree)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_frozen_integer_tensor_has_a_gradient_without_values(wrap):
+    optimizer = npu.tree.logical(optax.masked(optax.sgd(0.5), {"w": True, "codes": False}))
+    codes = labels((5, 20), np.int8)
+    tree = {"w": npu.tensor(W, "NZ"), "codes": npu.tensor(codes, "NZ")}
+
+    def loss(tree):
+        return (tree["w"].to_array() * tree["codes"].to_array()).sum()
+
+    def step(tree):
+        return optimizer.update(jax.grad(loss, allow_int=True)(tree), optimizer.init(tree), tree)[0]
+
+    updates = wrap(step)(tree)
+    np.testing.assert_array_equal(updates["w"], -0.5 * codes)
+    frozen = npu.tree.to_arrays(updates)["codes"]
+    assert (frozen.shape, frozen.dtype, updates["codes"].nbytes) == ((5, 20), jax.dtypes.float0, 0)
+    assert [row.path for row in npu.tree.summary(npu.tree.format_cast(updates, "ND")).rows] == ["w"]
+
+
+def test_an_expanded_leaf_takes_only_values_that_it_can_hold(tmp_path):
+    like = {"v": npu.zeros(3, "int32").expand(2, 3)}
+    npu.save(path := tmp_path / "v.safetensors", {"v": np.arange(6, dtype=np.int32).reshape(2, 3)})
+    with pytest.raises(ValueError, match="overlaps itself"):
+        npu.load(path, like=like)
+    with pytest.raises(ValueError, match="overlaps itself"):
+        flax.serialization.from_state_dict(like, {"v": np.arange(6, dtype=np.int32).reshape(2, 3)})
+    npu.save(path, {"v": np.array([[3, 4, 5]] * 2, np.int32)})
+    assert npu.load(path, like=like)["v"].tolist() == [[3, 4, 5]] * 2
+
+
 @pytest.mark.parametrize(
     "optimizer", [optax.adafactor(0.1, min_dim_size_to_factor=2), optax.lbfgs()], ids=["adafactor", "lbfgs"]
 )

@@ -134,3 +134,18 @@ def test_checkify_reports_bad_traced_lengths_and_nothing_else(route):
         error, y = run(np.array(bad))
         assert "lengths must lie" in error.get()
         assert np.isnan(y).all()
+
+
+def test_the_kernel_takes_an_empty_sequence_eagerly_as_under_jit():
+    params = rnn.init_lstm(jax.random.key(0), 3, 4)
+    packed = rnn.pack_padded_sequence(X[:3, :2], [3, 0], layout="npu")
+    y, (h, c) = rnn.lstm(params, X[:3, :2], lengths=[3, 0])
+    for kernel in (rnn.lstm_kernel, jax.jit(rnn.lstm_kernel)):
+        results = kernel(params, packed.data, packed.batch_sizes)
+        for ours, expected in zip(results, (y.reshape(6, 4), h, c), strict=True):
+            np.testing.assert_allclose(ours, expected, atol=1e-6)
+
+
+def test_a_batch_of_empty_sequences_has_a_capacity():
+    assert rnn.choose_capacities([[0, 0], [0, 3]], 2) == (1, 3)
+    assert rnn.choose_capacities([[0, 0]], steps=4) == (4,)

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from jaxnpu._src.core.indexing import Bounds, Index, Mode, Update
+from jaxnpu._src.core.indexing import Bounds, Index, Mode
+from jaxnpu._src.core.updates import Update
 
 if TYPE_CHECKING:
     from jaxnpu._src.core.tensor import NpuTensor
 
 
 def _updating(update: Update) -> Callable[..., "NpuTensor"]:
-    # Sortedness and uniqueness are promises that may only make an update faster, so they need no use.
+    # Sortedness is a promise that may only make an update faster, and tiles lie in another order anyway.
     def method(
         self: "IndexedPart",
         value: Any,
@@ -21,7 +22,8 @@ def _updating(update: Update) -> Callable[..., "NpuTensor"]:
         mode: Mode = None,
         wrap_negative_indices: bool = True,
     ) -> "NpuTensor":
-        return self.tensor._written(self.index, update, value, Bounds(mode, wrap_negative_indices))
+        bounds = Bounds(mode, wrap_negative_indices, unique_indices=unique_indices)
+        return self.tensor._written(self.index, update, value, bounds)
 
     method.__name__ = method.__qualname__ = update
     return method

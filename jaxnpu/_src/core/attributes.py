@@ -12,7 +12,7 @@ from jaxnpu._src.base.arrays import AnyArray, TensorBase
 from jaxnpu._src.base.dtypes import byte_count
 from jaxnpu._src.base.shapes import ShapeLike
 from jaxnpu._src.core import storage
-from jaxnpu._src.core.inputs import as_array
+from jaxnpu._src.core.inputs import as_array, is_float0
 from jaxnpu._src.core.static import PLAIN, Static, restored_placement, static_part
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.placement.allocation import place_default
@@ -144,6 +144,8 @@ class Attributes(TensorBase):
     @property
     def nbytes(self) -> int:
         """The bytes of the whole storage on a device, where four-bit values share a byte."""
+        if is_float0(self):
+            return 0
         return byte_count(math.prod(self.storage_sizes), self.dtype)
 
     @property

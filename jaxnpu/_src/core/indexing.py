@@ -4,7 +4,7 @@ import functools
 import math
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,16 +13,15 @@ from jaxnpu._src.base.arrays import AnyArray, ArrayLike
 from jaxnpu._src.base.dtypes import is_integer, uninitialised
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.core import storage, tiles
-from jaxnpu._src.core.inputs import as_array, as_values, index_dtype, known_or_traced, saturated_int32
+from jaxnpu._src.core.inputs import as_array, index_dtype, known_or_traced, saturated
+from jaxnpu._src.core.updates import Update, as_operand, is_one_scatter, scattered
 from jaxnpu._src.placement.descriptor import Placement
 from jaxnpu._src.views.strides import overlaps_itself
 from jaxnpu._src.views.view import NewAxis, View
 
 _IndexEntry = int | slice | EllipsisType | ArrayLike | None
 Index = _IndexEntry | tuple[_IndexEntry, ...]
-Update = Literal["set", "add", "subtract", "multiply", "divide", "power", "min", "max", "apply"]
 Mode = str | jax.lax.GatherScatterMode | None
-_ON_BOOLEANS = {"add": "max", "multiply": "min"}
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
 
 
@@ -35,6 +34,7 @@ class Bounds(NamedTuple):
     mode: Mode = None
     wrap_negative_indices: bool = True
     fill_value: Any = None
+    unique_indices: bool = False  # the caller's promise, without which JAX differentiates no product
 
     @property
     def is_checked(self) -> bool:
@@ -43,7 +43,14 @@ class Bounds(NamedTuple):
     @property
     def keywords(self) -> dict[str, Any]:
         mode = jax.lax.GatherScatterMode.from_any(self.mode or "fill")
-        return {"mode": mode, "wrap_negative_indices": self.wrap_negative_indices}
+        return {
+            "mode": mode,
+            "wrap_negative_indices": self.wrap_negative_indices,
+            "unique_indices": self.unique_indices,
+        }
+
+    def rules(self, *, clip: bool) -> tiles.IndexRules:
+        return tiles.IndexRules(clip=clip, wrap=self.wrap_negative_indices, unique=self.unique_indices)
 
 
 CHECKED = Bounds()
@@ -68,7 +75,7 @@ class Selection:
         fill = _unwritten(data.dtype) if self.bounds.fill_value is None else self.bounds.fill_value
         if tiles.is_worth_it(data, placement, self.indices):
             clip = self.bounds.keywords["mode"] != jax.lax.GatherScatterMode.FILL_OR_DROP
-            return tiles.gather(data, placement, self.indices, fill, clip, self.bounds.wrap_negative_indices)
+            return tiles.gather(data, placement, self.indices, self.bounds.rules(clip=clip), fill=fill)
         values = as_array(storage.read(data, placement), "t")
         for index in self._rounds():
             values = values.at[index].get(fill_value=fill, **self.bounds.keywords)
@@ -76,20 +83,15 @@ class Selection:
 
     def write(self, data: jax.Array, placement: Placement, update: Update, new: Any) -> jax.Array:
         """The storage after the update."""
-        method = _ON_BOOLEANS.get(update, update) if data.dtype == np.bool_ else update
         if update != "apply":
-            new = as_values(
-                new, "value", tiles.picked_shape(placement.view.shape, self.indices)[0], data.dtype
-            )
-            if tiles.is_worth_it(data, placement, self.indices) and not overlaps_itself(placement.view):
-                clip = self.bounds.keywords["mode"] == jax.lax.GatherScatterMode.CLIP
+            new = as_operand(update, new, tiles.picked_shape(placement.view.shape, self.indices), data.dtype)
+            is_small = tiles.is_worth_it(data, placement, self.indices)
+            if is_small and is_one_scatter(update, data.dtype, new) and not overlaps_itself(placement.view):
+                rules = self.bounds.rules(clip=self.bounds.keywords["mode"] == jax.lax.GatherScatterMode.CLIP)
                 with jax.debug_nans(False):
-                    return tiles.scatter(
-                        data, placement, self.indices, method, new, clip, self.bounds.wrap_negative_indices
-                    )
-        return storage.write(
-            data, placement, self._updated(storage.read(data, placement), self._rounds(), method, new)
-        )
+                    return tiles.scatter(data, placement, self.indices, rules, update=update, values=new)
+        values = self._updated(storage.read(data, placement), self._rounds(), update, new)
+        return storage.write(data, placement, values)
 
     def _rounds(self) -> list[tuple[Any, ...]]:
         """JAX's indices. As in PyTorch, scalars go first, and do not move the other axes."""
@@ -98,12 +100,15 @@ class Selection:
         rounds = [each for each in (first, second) if any(index is not None for index in each)]
         return [tuple(slice(None) if index is None else index for index in each) for each in rounds]
 
-    def _updated(self, values: jax.Array, rounds: list[tuple[Any, ...]], method: str, new: Any) -> jax.Array:
+    def _updated(
+        self, values: jax.Array, rounds: list[tuple[Any, ...]], update: Update, new: Any
+    ) -> jax.Array:
         index, *rest = rounds
         if rest:
             part = values.at[index].get(mode="clip", wrap_negative_indices=self.bounds.wrap_negative_indices)
-            new, method = self._updated(part, rest, method, new), "set"
-        return getattr(values.at[index], method)(new, **self.bounds.keywords).astype(values.dtype)
+            new = self._updated(part, rest, update, new)
+            update = "set"
+        return scattered(values, index, update, new, **self.bounds.keywords)
 
 
 @functools.cache
@@ -160,7 +165,7 @@ def _selection(shape: Shape, arrays: dict[int, _Positions], bounds: Bounds) -> S
             )
             array = np.asarray(array, dtype)
         else:
-            array = saturated_int32(array) if dtype == np.int32 else array.astype(dtype)
+            array = saturated(array, dtype)
         entries[axis] = array
     shapes = [positions.array.shape for positions in arrays.values()]
     try:

@@ -46,6 +46,8 @@ def as_array(x: Any, name: str = "x", dtype: DTypeLike | None = None) -> jax.Arr
     elif from_python and dtype == np.uint64 and min(jax.tree.leaves(x), default=0) >= 0:
         x = np.asarray(x, dtype)  # NumPy would take a list with small and huge integers through float64
     x = to_numpy(x) if is_torch(x) else plain_array(x)
+    if dtype is None and is_float0(x):
+        return x
     try:
         held = parse_dtype(x.dtype)
     except TypeError as error:
@@ -88,10 +90,15 @@ def promoted(*dtypes: np.dtype) -> np.dtype:
     return dtype
 
 
-def saturated_int32(x: jax.Array) -> jax.Array:
-    """Traced indices or lengths as int32. Those beyond it stay out of range, instead of wrapping into it."""
-    room, own = limits(np.dtype(np.int32)), limits(x.dtype)
-    return jnp.clip(x, max(room.min, own.min), min(room.max, own.max)).astype(np.int32)
+def saturated(x: jax.Array, dtype: np.dtype | type) -> jax.Array:
+    """`x` in an integer type. A value beyond that type becomes its nearest end, and does not wrap around."""
+    if not is_integer(x.dtype):
+        return x.astype(dtype)  # XLA's conversion of a float saturates by itself
+    room = limits(np.dtype(dtype))
+    own = limits(x.dtype)
+    least = np.array(max(room.min, own.min), x.dtype)
+    most = np.array(min(room.max, own.max), x.dtype)
+    return jnp.clip(x, least, most).astype(dtype)
 
 
 def as_values(x: ArrayLike, name: str, shape: Shape, dtype: np.dtype) -> jax.Array:
@@ -112,6 +119,11 @@ def is_concrete(x: object) -> bool:
 def known_or_traced(x: ArrayLike, name: str) -> np.ndarray | jax.Array:
     """Indices, masks or lengths: on the host if their values are known, where 64 bits need no x64 mode."""
     return to_numpy(x) if is_concrete(x) else as_array(x, name)
+
+
+def is_float0(x: object) -> bool:
+    """Whether it is the gradient of integers, which has a shape and no values."""
+    return getattr(x, "dtype", None) == jax.dtypes.float0
 
 
 def is_typed_key(x: object) -> bool:

@@ -11,7 +11,7 @@ from jaxnpu._src.base.arrays import AnyArray
 from jaxnpu._src.base.dtypes import uninitialised
 from jaxnpu._src.base.shapes import Shape, inverse_order
 from jaxnpu._src.core import tiles
-from jaxnpu._src.core.inputs import index_dtype
+from jaxnpu._src.core.inputs import index_dtype, is_float0
 from jaxnpu._src.formats.executor import run
 from jaxnpu._src.formats.xla import apply_steps
 from jaxnpu._src.placement.buffers import HostBuffer
@@ -38,6 +38,8 @@ def _fusible_base(data: jax.Array, descriptor: Descriptor) -> jax.Array:
 def read(data: AnyArray, placement: Placement) -> AnyArray:
     """The view's values. A storage on the host is read there."""
     descriptor, view = placement
+    if is_float0(data):
+        return np.zeros(view.shape, data.dtype)
     if isinstance(data, np.ndarray):
         return HostBuffer(data, placement).values()
     if placement.is_whole:
@@ -59,13 +61,17 @@ def write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Array
         return _write(data, placement, values)
 
 
+def _overlap_error(view: View) -> ValueError:
+    return ValueError(
+        f"cannot write through a view that overlaps itself (shape {view.shape}, strides {view.strides}); "
+        "clone it first"
+    )
+
+
 def _write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Array:
     descriptor, view = placement
     if overlaps_itself(view):
-        raise ValueError(
-            f"cannot write through a view that overlaps itself (shape {view.shape}, strides {view.strides}); "
-            "clone it first"
-        )
+        raise _overlap_error(view)
     if view.size == 0:
         return data
     if placement.is_whole:
@@ -74,7 +80,7 @@ def _write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Arra
     if found and tiles.is_small_box(data, descriptor, found[0]):
         return tiles.write_box(data, values, np.array(found[1], np.int32), found[0])
     if tiles.is_worth_it(data, placement, every_element := (None,) * len(view.shape)):
-        return tiles.scatter(data, placement, every_element, "set", values)
+        return tiles.scatter(data, placement, every_element, tiles.IndexRules(), update="set", values=values)
     if not found:
         offset = index_dtype(descriptor.elements, "a write to this view").type(view.offset)
         return _scatter(data, values, offset, descriptor, view._replace(offset=0))
@@ -93,12 +99,17 @@ def filled(descriptor: Descriptor, value: AnyArray) -> jax.Array:
 def store(values: AnyArray, placement: Placement, gaps: int | None = None) -> AnyArray:
     """A new storage with `values` in its view, and `gaps` or nothing outside. Host values stay there."""
     descriptor, view = placement
+    if is_float0(values):
+        return np.zeros(descriptor.storage_sizes, values.dtype)
     if view.size == descriptor.elements and view.is_contiguous():
         return tile(values.reshape(descriptor.base_sizes), descriptor)
     rest = uninitialised(values.dtype) if gaps is None else np.array(gaps, values.dtype)
     if isinstance(values, np.ndarray):
         base = np.full(descriptor.base_sizes, rest)
         view.over(base)[...] = values
+        # Values that were read from such a view agree wherever it repeats an element, and so lose nothing.
+        if overlaps_itself(view) and view.over(base).tobytes() != values.tobytes():
+            raise _overlap_error(view)
         return tile(base, descriptor)
     return write(filled(descriptor, rest), placement, values)
 

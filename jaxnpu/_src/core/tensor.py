@@ -1,11 +1,10 @@
 """The `NpuTensor` pytree."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray, ArrayLike, plain_array, to_torch
@@ -15,10 +14,11 @@ from jaxnpu._src.core.array_methods import ArrayMethods
 from jaxnpu._src.core.at import Indexer
 from jaxnpu._src.core.bitcast import reread
 from jaxnpu._src.core.checkpoints import register_for_checkpoints
-from jaxnpu._src.core.indexing import CHECKED, Bounds, Index, Update, resolve
+from jaxnpu._src.core.indexing import CHECKED, Bounds, Index, resolve
 from jaxnpu._src.core.inputs import as_array, as_dtype, as_values
 from jaxnpu._src.core.operators import Operators
 from jaxnpu._src.core.static import Static
+from jaxnpu._src.core.updates import Update, as_operand, combined
 from jaxnpu._src.core.view_methods import ViewMethods
 from jaxnpu._src.formats.ids import NZ_FAMILY
 from jaxnpu._src.placement.buffers import placement_of
@@ -73,8 +73,9 @@ class NpuTensor(ViewMethods, Operators, ArrayMethods):
     def at(self) -> Indexer:
         """JAX's indexed updates, such as `t.at[index].set(v)`: this view of a storage that holds the write.
 
-        It has all of JAX's methods and keywords. Values are converted to the tensor's type. An index that
-        is known and out of range is an error, unless `mode` or `wrap_negative_indices=False` is given.
+        It has all of JAX's methods and keywords. Values are converted to the tensor's type, but arithmetic
+        on integers keeps a value's fraction, and cuts only the result towards zero. An index that is known
+        and out of range is an error, unless `mode` or `wrap_negative_indices=False` is given.
 
         >>> npu.zeros((2, 2), format="NZ").at[0].set(1).at[:, 1].add(2).tolist()
         [[1.0, 3.0], [0.0, 2.0]]
@@ -173,20 +174,9 @@ class NpuTensor(ViewMethods, Operators, ArrayMethods):
                 value(storage.read(data, part)), "the function's result", view.shape, self.dtype
             )
         else:
-            operands = storage.read(data, part), as_values(value, "value", view.shape, self.dtype)
-            values = _COMBINE[update](*jnp.broadcast_arrays(*operands)).astype(self.dtype)
+            operand = as_operand(update, value, view.shape, self.dtype)
+            values = combined(update, storage.read(data, part), operand)
         return self._new(storage.write(data, part, values), self._placement, self._static)
-
-
-_COMBINE: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
-    "add": jnp.add,
-    "subtract": jnp.subtract,
-    "multiply": jnp.multiply,
-    "divide": jnp.divide,
-    "power": jnp.power,
-    "min": jnp.minimum,
-    "max": jnp.maximum,
-}
 
 
 def _flatten_with_keys(t: NpuTensor) -> tuple[list[tuple[object, jax.Array]], Static]:

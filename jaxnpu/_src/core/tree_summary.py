@@ -11,6 +11,7 @@ from jaxnpu._src.base.arrays import PackedBase
 from jaxnpu._src.base.dtypes import byte_count, element_type
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.base.spelling import printable
+from jaxnpu._src.core.inputs import is_float0
 from jaxnpu._src.core.trees import is_array, is_one_leaf, path_name
 from jaxnpu._src.formats.ids import NZ_FAMILY, Format
 from jaxnpu._src.placement.buffers import padded_shape, placement_of
@@ -86,7 +87,7 @@ def summary(tree: Any) -> Summary:
         is_abstract = isinstance(x, jax.ShapeDtypeStruct) and not jax.dtypes.issubdtype(
             x.dtype, jax.dtypes.extended
         )
-        if is_array(x) or is_abstract:
+        if (is_array(x) or is_abstract) and not is_float0(x):
             placement, dtype = placement_of(x), element_type(x.dtype)
             descriptor, shape = placement.descriptor, placement.view.shape
             nbytes = byte_count(math.prod(descriptor.storage_sizes), dtype)

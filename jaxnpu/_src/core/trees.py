@@ -10,7 +10,7 @@ from jax.tree_util import KeyPath
 
 from jaxnpu._src.base.arrays import PackedBase, TensorBase, is_torch, require
 from jaxnpu._src.core import copies
-from jaxnpu._src.core.inputs import as_array, is_typed_key
+from jaxnpu._src.core.inputs import as_array, is_float0, is_typed_key
 from jaxnpu._src.core.interface import refilled
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import Format, FormatLike
@@ -82,6 +82,8 @@ def format_cast(
     choose, chip = rule if callable(rule) else _wherever_it_fits(rule), parse_chip(chip)
 
     def cast(path: KeyPath, leaf: Any) -> Any:
+        if is_float0(leaf):
+            return leaf
         if not (is_array(leaf) or is_one_leaf(leaf)) or (format := choose(path, leaf)) is None:
             return leaf
         try:

@@ -6,8 +6,8 @@ pad or the crop into the transposition, which then works an element at a time.
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -113,15 +113,31 @@ def unfused(function: Callable[[_T], jax.Array], x: _T) -> jax.Array:
     return jax.lax.cond(always, function, lambda x: function(jax.tree.map(jnp.zeros_like, x)), x)
 
 
-def moved_as_bits(movement: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
-    """Moves narrow floats as integers, which XLA does not take through a wider type. Derivatives stay."""
+def moved_as_bits(movement: Callable[..., jax.Array], *arrays: jax.Array, where: object) -> jax.Array:
+    """`movement(*arrays, where)`, with narrow floats moved as integers, which XLA does not widen.
+
+    The movement must be linear in the arrays, since it also moves their tangents. Every traced index that it
+    needs must be in the pytree `where`: the derivative is traced later, when a closure's would be gone.
+    """
     dtype = arrays[0].dtype
     if not is_float(dtype) or bit_width(dtype) not in (8, 16):
-        return movement(*arrays)
-    as_bits = jax.custom_jvp(lambda *xs: movement(*(x.view(f"u{dtype.itemsize}") for x in xs)).view(dtype))
-    as_bits.defjvp(lambda primals, tangents: (as_bits(*primals), movement(*tangents)))
-    return as_bits(*arrays)
+        return movement(*arrays, where)
+
+    @jax.custom_jvp
+    def as_bits(arrays: Sequence[jax.Array], where: object) -> jax.Array:
+        words = [x.view(f"u{dtype.itemsize}") for x in arrays]
+        return movement(*words, where).view(dtype)
+
+    @as_bits.defjvp
+    def derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        arrays, where = primals
+        array_tangents, _ = tangents
+        return as_bits(arrays, where), movement(*array_tangents, where)
+
+    return as_bits(arrays, where)
 
 
 def _moved(movement: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    return moved_as_bits(movement, x) if x.dtype.name == "bfloat16" else movement(x)
+    if x.dtype.name != "bfloat16":
+        return movement(x)
+    return moved_as_bits(lambda x, _: movement(x), x, where=None)

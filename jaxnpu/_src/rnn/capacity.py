@@ -31,10 +31,11 @@ def choose_capacities(batches: Iterable[ArrayLike], count: int = 4, *, steps: in
     """
     count, steps = as_int(count, "count", at_least=1), as_int(steps, "steps", at_least=1)
     totals = np.array(
-        [as_int(to_numpy(batch).sum(), "the tokens of a batch", at_least=1) for batch in batches]
+        [as_int(to_numpy(batch).sum(), "the tokens of a batch", at_least=0) for batch in batches]
     )
     if totals.size == 0:
         raise ValueError("batches is empty, so there is nothing to fit capacities to")
+    totals = np.maximum(totals, 1)  # a batch of empty sequences still needs a capacity
     totals = np.sort(-(-totals // steps) * steps)
     sizes = np.unique(totals)
     sizes = sizes[::-1][:: ceil_div(sizes.size, _MAX_CANDIDATES)][::-1]

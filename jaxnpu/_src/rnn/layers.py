@@ -231,7 +231,9 @@ def lstm_kernel(
         raise ValueError(f"data must be [T*B, I], got shape {values.shape}")
     steps, batch = len(sizes), max(1, len(values) // len(sizes))
     if isinstance(sizes, np.ndarray) and sizes[0] > 0:
-        batch, capacity = int(sizes[0]), max(1, int(sizes.sum())) if capacity is None else capacity
+        batch = max(batch, int(sizes[0]))  # the first step lacks the sequences that are empty
+        if capacity is None:
+            capacity = max(1, int(sizes.sum()))
     packed = PackedSequence(values, sizes, np.arange(batch), layout="npu", capacity=capacity)
     y, (h, c) = lstm(params, packed, state, gradient=gradient)
     rows = y.data.reshape(steps, batch, -1) if isinstance(batch_sizes, NpuTensor) else y.data

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray, ArrayLike
 from jaxnpu._src.base.dtypes import is_integer
-from jaxnpu._src.core.inputs import known_or_traced, saturated_int32
+from jaxnpu._src.core.inputs import known_or_traced, saturated
 
 
 def as_counts(counts: ArrayLike, name: str) -> AnyArray:
@@ -18,7 +18,7 @@ def as_counts(counts: ArrayLike, name: str) -> AnyArray:
         raise ValueError(f"{name} is empty, but a batch needs at least one sequence and one step")
     if not is_integer(counts.dtype):
         raise TypeError(f"{name} must be integers, got {counts.dtype}")
-    return counts.astype(np.int64) if isinstance(counts, np.ndarray) else saturated_int32(counts)
+    return counts.astype(np.int64) if isinstance(counts, np.ndarray) else saturated(counts, np.int32)
 
 
 def as_lengths(lengths: ArrayLike, steps: int, batch: int, capacity: int | None = None) -> AnyArray:
