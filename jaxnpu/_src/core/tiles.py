@@ -213,6 +213,9 @@ def scatter(
 ) -> jax.Array:
     """The storage after an update that is one scatter. `values` broadcast to what the indices pick."""
     request = _request(placement, indices, rules)
+    if update != "set" and np.zeros((), data.dtype) != 0:
+        # Rows are updated with their padding, which would change in float8_e8m0fnu: that has no zero.
+        request = request._replace(by_rows=False)
     return _scatter(request, update, data, np.int32(placement.view.offset), indices, values)
 
 
