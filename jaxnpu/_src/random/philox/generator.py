@@ -1,6 +1,5 @@
-"""`Philox`: a device's generator. It checks a call, and leaves the rest to its row in `streams.py`."""
+"""`Philox`: a device's generator. Each method has `planning.py` plan its draw, and runs that."""
 
-import math
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnpu._src.base.arrays import ArrayLike
-from jaxnpu._src.base.dtypes import DTypeLike, is_integer, parse_dtype
+from jaxnpu._src.base.dtypes import DTypeLike, is_integer
 from jaxnpu._src.base.shapes import ShapeLike, as_int
 from jaxnpu._src.core.checkpoints import register_for_checkpoints
 from jaxnpu._src.core.inputs import as_array, as_dtype, is_concrete
@@ -23,11 +22,13 @@ from jaxnpu._src.random.devices import (
     device_from_text,
     parse_device,
 )
-from jaxnpu._src.random.draws import Sharding, as_parameter, check_ordered, check_probability, check_rule
-from jaxnpu._src.random.philox import permutation
-from jaxnpu._src.random.philox.mappings import State, Transform
-from jaxnpu._src.random.philox.streams import Stream, stream_of
-from jaxnpu._src.random.philox.target import Request
+from jaxnpu._src.random.draws import Sharding, as_parameter, check_probability
+from jaxnpu._src.random.philox import permutation, planning
+from jaxnpu._src.random.philox.mappings import State
+from jaxnpu._src.random.philox.masks import dropped
+from jaxnpu._src.random.philox.planning import float_dtype
+from jaxnpu._src.random.philox.streams import stream_of
+from jaxnpu._src.random.philox.target import PlannedDraw, Request
 from jaxnpu._src.random.plan import SlicePlan
 from jaxnpu._src.random.uint64 import U64
 from jaxnpu._src.random.window import WindowLike
@@ -133,14 +134,10 @@ class Philox:
         >>> part.shape, gen.offset
         ((1, 2), 13772436)
         """
-        dtype = _float_dtype(dtype)
-        check_ordered(minval, maxval)
-        limit = float(jnp.finfo(dtype).max)
-        rule = f"minval, maxval and their distance must fit {dtype}"
-        check_rule(lambda a, b: np.abs([a, b, b - a]) <= limit, rule, minval, maxval)
-        request = Request(self._device, shape, dtype, format, strides, window, plan, out_sharding)
-        transform = self._stream.uniform(dtype, _is_number(minval, 0))
-        return self._draw(request, transform, _scalar(minval, "minval"), _scalar(maxval, "maxval"))
+        request = Request(
+            self._device, shape, float_dtype(dtype), format, strides, window, plan, out_sharding
+        )
+        return self._run(planning.plan_uniform(request, minval, maxval))
 
     def normal(
         self,
@@ -178,11 +175,10 @@ class Philox:
         >>> round(npu.random.Philox(0, device="A100").normal(())[0].item(), 4)
         -0.9247
         """
-        dtype = _float_dtype(dtype)
-        check_rule(lambda std: std >= 0, "std must not be negative", std)
-        request = Request(self._device, shape, dtype, format, strides, window, plan, out_sharding)
-        transform = self._stream.normal(dtype, _is_number(mean, 0))
-        return self._draw(request, transform, _scalar(mean, "mean"), _scalar(std, "std"))
+        request = Request(
+            self._device, shape, float_dtype(dtype), format, strides, window, plan, out_sharding
+        )
+        return self._run(planning.plan_normal(request, mean, std))
 
     def exponential(
         self,
@@ -218,11 +214,10 @@ class Philox:
         >>> round(npu.random.Philox(0).exponential((), rate=2.0)[0].item(), 4)
         0.4593
         """
-        dtype = _float_dtype(dtype)
-        check_rule(lambda rate: rate > 0, "rate must be positive", rate)
-        request = Request(self._device, shape, dtype, format, strides, window, plan, out_sharding)
-        values, after = self._draw(request, self._stream.exponential(dtype), _scalar(rate, "rate"))
-        return values, self if self._stream.skips_infinite_rate and _is_number(rate, math.inf) else after
+        request = Request(
+            self._device, shape, float_dtype(dtype), format, strides, window, plan, out_sharding
+        )
+        return self._run(planning.plan_exponential(request, rate))
 
     def randint(
         self,
@@ -239,7 +234,7 @@ class Philox:
     ) -> Draw:
         """Integers in [minval, maxval), as `random_`. A bound that is None is left out of that call.
 
-        The bounds pick the kernel, so they cannot be traced.
+        The bounds pick the kernel, so they cannot be traced. The 910B can round a value up to `maxval`.
 
         Args:
           shape: the shape of the whole tensor.
@@ -262,13 +257,8 @@ class Philox:
         >>> npu.random.Philox(0).randint((5,), 0, 10)[0].tolist()
         [1, 7, 1, 2, 3]
         """
-        dtype = as_dtype(dtype)
-        transform = self._stream.integers(minval, maxval, dtype)
-        request = Request(self._device, shape, dtype, format, strides, window, plan, out_sharding)
-        target, stream = self._stream.target(request), self._stream
-        overflows = stream.signed_range and (minval, maxval) != (None, None) and transform.count >= 2**63
-        values = target.draw(self._one_state, transform, lanes=transform.lanes)
-        return values, self._advanced(target.advance(4 if overflows else transform.lanes))
+        request = Request(self._device, shape, as_dtype(dtype), format, strides, window, plan, out_sharding)
+        return self._run(planning.plan_randint(request, minval, maxval))
 
     def bernoulli(
         self,
@@ -297,12 +287,10 @@ class Philox:
         >>> npu.random.Philox(0).bernoulli(0.3, (7,))[0].tolist()
         [False, False, False, False, False, False, True]
         """
-        check_probability(p)
         self._check_strides(p, "p")
         shape = as_parameter(p, "p", np.float32).shape if shape is None else shape
         request = Request(self._device, shape, np.dtype(np.bool_), format, None, window, None, out_sharding)
-        values, advance = self._stream.bernoulli(self._one_state, request, p)
-        return values, self._advanced(advance)
+        return self._run(planning.plan_bernoulli(request, p))
 
     def dropout(self, x: ArrayLike, p: float) -> tuple[tuple[NpuTensor, NpuTensor], "Philox"]:
         """Drops each element with probability `p`, which cannot be traced, and scales the rest.
@@ -329,14 +317,13 @@ class Philox:
         check_probability(p)
         self._check_strides(x, "x")
         x = as_array(x)
-        dtype = _float_dtype(x.dtype)
+        dtype = float_dtype(x.dtype)
         if p in (0, 1):
             y, mask = jnp.zeros_like(x) if p else x, jnp.full(x.shape, not p)
             return (from_values(y), from_values(mask)), self
-        mask, factor, advance = self._stream.dropout(self._one_state, self._device, x, float(p))
-        with jax.named_scope("npu.random.dropout"):
-            y = (x.astype(np.float32) * jnp.where(mask, factor, np.float32(0))).astype(dtype)
-        return (from_values(y), from_values(mask)), self._advanced(advance)
+        planned, factor = planning.plan_dropout(Request(self._device, x.shape, dtype), float(p))
+        mask = planned.values(self._one_state)
+        return (from_values(dropped(x, mask, factor)), from_values(mask)), self._advanced(planned.advance)
 
     def permutation(self, n: int, dtype: DTypeLike = jnp.int32) -> Draw:
         """The integers below `n` in random order, as `torch.randperm`.
@@ -355,22 +342,12 @@ class Philox:
         [2, 4, 0, 1, 3]
         """
         n, dtype = as_int(n, "n", at_least=0), as_dtype(dtype)
-        if not is_integer(dtype) or n - 1 > min(jnp.iinfo(dtype).max, 2**31 - 2):
-            raise ValueError(
-                f"n must be below 2**31 and dtype an integer type that holds it, got {n} and {dtype}"
-            )
-        tie_offset, advance = self._stream.permutation(self._device, n)
-        target = self._stream.target(Request(self._device, (n,), permutation.key_draw(n).dtype))
-        order = permutation.permute(self._one_state, target.mapping(2), tie_offset) if n else jnp.zeros(0)
+        mapping, tie_offset, advance = planning.plan_permutation(self._device, n, dtype)
+        order = permutation.permute(self._one_state, mapping, tie_offset) if n else jnp.zeros(0)
         return from_values(order.astype(dtype)), self._advanced(advance)
 
-    def _draw(self, request: Request, transform: Transform, *parameters: jax.Array) -> Draw:
-        target = self._stream.target(request)
-        return target.draw(self._one_state, transform, *parameters), self._advanced(target.advance(4))
-
-    @property
-    def _stream(self) -> Stream:
-        return stream_of(self._device)
+    def _run(self, planned: PlannedDraw) -> Draw:
+        return planned.tensor(self._one_state), self._advanced(planned.advance)
 
     @property
     def _one_state(self) -> State:
@@ -383,7 +360,7 @@ class Philox:
 
     def _check_strides(self, x: ArrayLike, name: str) -> None:
         is_view = isinstance(x, NpuTensor) and (x.offset or not x.is_contiguous())
-        if is_view and not self._stream.ignores_strides:
+        if is_view and not stream_of(self._device).ignores_strides:
             raise ValueError(
                 f"on CUDA this draw depends on the strides and alignment of {name}; only a contiguous one "
                 f"at offset 0 is modelled: pass npu.tensor({name})"
@@ -423,21 +400,3 @@ def _known(words: U64, name: str) -> int:
     if not is_concrete(words):
         raise TypeError(f"the generator's {name} is traced here; read it outside jit")
     return int(words)
-
-
-def _float_dtype(dtype: DTypeLike) -> np.dtype:
-    dtype = as_dtype(dtype) if dtype is float else parse_dtype(dtype)
-    if dtype.name not in ("float32", "float16", "bfloat16"):
-        raise TypeError(f"the device's stream is modelled for float32, float16 and bfloat16, got {dtype}")
-    return dtype
-
-
-def _scalar(value: ArrayLike, name: str) -> jax.Array:
-    value = as_array(value, name, np.float32)
-    if value.ndim:
-        raise ValueError(f"{name} must be one number, got shape {value.shape}")
-    return value
-
-
-def _is_number(value: ArrayLike, number: float) -> bool:
-    return isinstance(value, int | float) and value == number

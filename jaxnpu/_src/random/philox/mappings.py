@@ -26,6 +26,7 @@ from jaxnpu._src.random.window import Window, numbers
 from jaxnpu._src.views.view import View
 
 _LARGE = 1 << 18  # elements, from which the faster programs are worth having
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # an option of XLA, which else stops at 256 bits
 
 
 class State(NamedTuple):
@@ -228,6 +229,4 @@ def _sample(
 
 
 _inside_any_program = jax.jit(_sample, static_argnums=(0, 1))
-_with_wide_vectors = jax.jit(
-    _sample, static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512}
-)
+_with_wide_vectors = jax.jit(_sample, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)

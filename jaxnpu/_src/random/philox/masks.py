@@ -1,5 +1,6 @@
-"""Dropout masks as the NPU returns them."""
+"""Dropout masks: how one is applied, and how the NPU returns it."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -29,3 +30,9 @@ def pack_mask(mask: ArrayLike) -> NpuTensor:
     if flags.dtype != np.bool_:
         raise TypeError(f"mask must be boolean, got {flags.dtype}")
     return from_values(jnp.packbits(jnp.pad(flags.ravel(), (0, -flags.size % 128)), bitorder="little"))
+
+
+@jax.named_scope("npu.random.dropout")
+def dropped(x: jax.Array, mask: jax.Array, factor: jax.Array | np.float32) -> jax.Array:
+    """`x` times `factor` where the mask keeps it, and times 0 elsewhere, computed in float32."""
+    return (x.astype(np.float32) * jnp.where(mask, factor, np.float32(0))).astype(x.dtype)

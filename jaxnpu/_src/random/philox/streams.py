@@ -8,13 +8,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 
 from jaxnpu._src.base.arrays import ArrayLike
 from jaxnpu._src.base.shapes import ceil_div
 from jaxnpu._src.core.inputs import index_dtype
-from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.random.devices import Device, cost, device_spec, thread_count
 from jaxnpu._src.random.draws import as_parameter
 from jaxnpu._src.random.philox import dsa, permutation, transforms
@@ -23,19 +21,17 @@ from jaxnpu._src.random.philox.mappings import (
     BernoulliMapping,
     DropoutMapping,
     FlatMapping,
-    State,
     Transform,
-    sample,
 )
 from jaxnpu._src.random.philox.target import (
     FIXED_ADVANCE,
+    PlannedDraw,
     Request,
     Target,
     in_memory_order,
     row_major_whole,
     through_a_copy,
 )
-from jaxnpu._src.views.view import View
 
 
 @dataclass(frozen=True)
@@ -46,8 +42,8 @@ class Stream:
       target: how the elements of a tensor get their words, in the four draws below.
       uniform, normal: the transform, for a type and whether the lower bound or the mean is 0.
       exponential, integers: the transform, for a type; and for bounds and a type.
-      bernoulli: the values, and the advance.
-      dropout: the mask, the factor on what is kept, and the advance.
+      bernoulli: the draw, for a probability.
+      dropout: the draw of the mask and the factor on what is kept, for a probability.
       permutation: for n, where the words that break ties begin, and the advance.
       skips_infinite_rate: whether such an exponential draw leaves the generator as it is.
       signed_range: whether the host takes the range of `randint` as a signed number to reserve counters.
@@ -59,53 +55,55 @@ class Stream:
     normal: Callable[[np.dtype, bool], Transform]
     exponential: Callable[[np.dtype], Transform]
     integers: Callable[[int | None, int | None, np.dtype], Integers | dsa.Integers]
-    bernoulli: Callable[[State, Request, ArrayLike], tuple[NpuTensor, int]]
-    dropout: Callable[[State, Device, jax.Array, float], tuple[jax.Array, np.float32, int]]
+    bernoulli: Callable[[Request, ArrayLike], PlannedDraw]
+    dropout: Callable[[Request, float], tuple[PlannedDraw, np.float32]]
     permutation: Callable[[Device, int], tuple[int, int]]
     skips_infinite_rate: bool = True
     signed_range: bool = False
     ignores_strides: bool = True
 
 
-def _bernoulli_by_fours(state: State, request: Request, p: ArrayLike) -> tuple[NpuTensor, int]:
+def _bernoulli_by_fours(request: Request, p: ArrayLike) -> PlannedDraw:
     target = row_major_whole(request, BernoulliMapping.of)
     part = target.window.cut(as_parameter(p, "p", np.float32), "p")
-    return target.draw(state, transforms.Below(inclusive=True), part), FIXED_ADVANCE
+    return target.plan(transforms.Below(inclusive=True), part)
 
 
-def _bernoulli_on_cuda(state: State, request: Request, p: ArrayLike) -> tuple[NpuTensor, int]:
-    if (probability := as_parameter(p, "p", np.float32)).ndim:
-        return _bernoulli_by_fours(state, request, probability)
-    target = in_memory_order(request)
-    return target.draw(state, transforms.Below(inclusive=False), probability), target.advance(4)
+def _bernoulli_on_cuda(request: Request, p: ArrayLike) -> PlannedDraw:
+    probability = as_parameter(p, "p", np.float32)
+    if probability.ndim:
+        return _bernoulli_by_fours(request, probability)
+    return in_memory_order(request).plan(transforms.Below(inclusive=False), probability)
 
 
-def _bernoulli_on_dsa(state: State, request: Request, p: ArrayLike) -> tuple[NpuTensor, int]:
+def _bernoulli_on_dsa(request: Request, p: ArrayLike) -> PlannedDraw:
     """The dropout mask for 1 - p, which the host subtracts in float64."""
-    if (probability := as_parameter(p, "p", np.float32)).ndim:
+    probability = as_parameter(p, "p", np.float32)
+    if probability.ndim:
         raise _not_fixed("bernoulli with an array of probabilities", request.device)
-    rest = 1 - probability.astype(np.float32)
     if isinstance(p, int | float):
         rest = as_parameter(1 - p, "p", np.float32)
-    return row_major_whole(request).draw(state, dsa.AtLeast(dsa.FLOAT32), rest), FIXED_ADVANCE
+    else:
+        rest = 1 - probability.astype(np.float32)
+    return row_major_whole(request).plan(dsa.AtLeast(dsa.FLOAT32), rest)
 
 
-def _dropout_on_a_grid(
-    state: State, device: Device, x: jax.Array, p: float
-) -> tuple[jax.Array, np.float32, int]:
-    index_dtype(x.size, "dropout")
-    keep, width = np.float32(1 - p), math.gcd(x.size, 16 // x.dtype.itemsize)
-    mapping = DropoutMapping(View.whole(x.shape), thread_count(device, x.size), width)
-    mask = sample(transforms.Below(inclusive=False), None, state, mapping, keep)
-    return mask, 1 / keep, cost(device, x.size, 4)
+def _dropout_on_a_grid(request: Request, p: float) -> tuple[PlannedDraw, np.float32]:
+    view = request.view()
+    index_dtype(view.size, "dropout")
+    keep = np.float32(1 - p)
+    width = math.gcd(view.size, 16 // request.dtype.itemsize)
+    mapping = DropoutMapping(view, thread_count(request.device, view.size), width)
+    advance = cost(request.device, view.size, 4)
+    return PlannedDraw(request, transforms.Below(inclusive=False), mapping, (keep,), advance), 1 / keep
 
 
-def _dropout_on_dsa(
-    state: State, device: Device, x: jax.Array, p: float
-) -> tuple[jax.Array, np.float32, int]:
-    mask = sample(dsa.AtLeast(x.dtype), None, state, FlatMapping.of(View.whole(x.shape)), np.float32(p))
-    keep = np.float32(np.float32(1 - p).astype(x.dtype))
-    return mask, 1 / keep if keep else np.float32(0), FIXED_ADVANCE if x.size else 0
+def _dropout_on_dsa(request: Request, p: float) -> tuple[PlannedDraw, np.float32]:
+    view = request.view()
+    advance = FIXED_ADVANCE if view.size else 0
+    mask = PlannedDraw(request, dsa.AtLeast(request.dtype), FlatMapping.of(view), (np.float32(p),), advance)
+    keep = np.float32(np.float32(1 - p).astype(request.dtype))
+    return mask, 1 / keep if keep else np.float32(0)
 
 
 def _permutation_on_cuda(device: Device, n: int) -> tuple[int, int]:

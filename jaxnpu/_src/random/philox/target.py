@@ -48,6 +48,35 @@ class Request(NamedTuple):
         return view
 
 
+class PlannedDraw(NamedTuple):
+    """A draw that lacks only the generator's state.
+
+    Attributes:
+      request: the tensor to fill.
+      transform: from each element's words, and the `parameters`, to its value.
+      mapping: from the elements to their words.
+      parameters: such as the bounds. They are traced, so that draws share a program.
+      advance: how far the draw takes the generator, in 32-bit words.
+    """
+
+    request: Request
+    transform: Transform
+    mapping: Mapping
+    parameters: tuple[jax.Array | np.float32, ...]
+    advance: int
+
+    def values(self, state: State) -> jax.Array:
+        sharding = named_sharding(self.request.sharding)
+        return sample(self.transform, sharding, on_mesh(state, sharding), self.mapping, *self.parameters)
+
+    def tensor(self, state: State) -> NpuTensor:
+        """The values, in the format or with the strides that were asked for."""
+        request = self.request
+        if request.strides is None or request.window is not None:
+            return as_result(self.values(state), request.format)
+        return from_values(self.values(state), place_strided(request.view()))
+
+
 @dataclass(frozen=True)
 class Target:
     """A checked request. Both functions take the number of elements that one cipher call serves.
@@ -63,12 +92,8 @@ class Target:
     mapping: Callable[[int], Mapping]
     advance: Callable[[int], int]
 
-    def draw(self, state: State, transform: Transform, *parameters: jax.Array, lanes: int = 4) -> NpuTensor:
-        request, sharding = self.request, named_sharding(self.request.sharding)
-        values = sample(transform, sharding, on_mesh(state, sharding), self.mapping(lanes), *parameters)
-        if request.strides is None or request.window is not None:
-            return as_result(values, request.format)
-        return from_values(values, place_strided(request.view()))
+    def plan(self, transform: Transform, *parameters: jax.Array, lanes: int = 4) -> PlannedDraw:
+        return PlannedDraw(self.request, transform, self.mapping(lanes), parameters, self.advance(lanes))
 
 
 def in_memory_order(request: Request) -> Target:
