@@ -51,6 +51,21 @@ def test_figures(case):
     assert gen.offset == case.get("offset_after", case["offset"] + 12 * len(drawn))
 
 
+def test_the_rounding_error_that_a_card_printed_for_its_own_bfloat16_draws():
+    """From RL-Align/RL-Kernel, whose test of RMS norm prints how far bfloat16 is from float32."""
+    x = np.float32(Philox(123, device="910B").normal((2, 512, 128), "bfloat16")[0])
+    w = np.float32(Philox(124, device="910B").normal(128, "bfloat16")[0])
+    y = x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + np.float32(1e-6)) * w
+    error = abs(y.astype(jnp.bfloat16).astype(np.float32) - y)
+    assert error.max() == pytest.approx(2.87456512e-02, abs=1e-6)  # one last place of y
+    assert error.mean() == pytest.approx(8.52998e-04, rel=1e-5)
+
+
+def test_randint_can_round_up_to_its_upper_bound():
+    values = np.asarray(Philox(0, device="910B").randint(2**20, 1000, 1010)[0])
+    assert (values.min(), values.max()) == (1000, 1010)
+
+
 def test_the_printed_mask_has_our_order_of_bits():
     (case,) = [case for case in CASES if not case["calls"]]
     packed = npu.random.pack_mask(np.array(case["values"]) != 0)
