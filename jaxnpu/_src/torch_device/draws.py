@@ -1,181 +1,175 @@
-"""The modelled random operators. JAX is loaded by the first draw."""
+"""The modelled random operators. This file imports JAX, so the table of kernels loads it at the first draw.
 
-import functools
-from collections.abc import Callable
+On every chip whose stream is known, the value of an element depends only on its row-major number, unless the
+tensor is split into blocks. So a draw is made as a vector of one of a few lengths, which share programs, and
+is then cut short. Only the generator's advance is worked out from the true shape and strides.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 from torch import Tensor
 
 from jaxnpu._src.base.arrays import to_numpy, to_torch
-from jaxnpu._src.random.devices import DEVICES, device_spec
-from jaxnpu._src.torch_device import internals, memory, moves
-from jaxnpu._src.torch_device.fallback import run_on_cpu
-from jaxnpu._src.torch_device.generators import generator_of
-from jaxnpu._src.torch_device.internals import Kernel
-from jaxnpu._src.torch_device.state import STATE, count_unmodelled
+from jaxnpu._src.base.dtypes import parse_dtype
+from jaxnpu._src.random.devices import device_spec, parse_device
+from jaxnpu._src.random.philox import planning
+from jaxnpu._src.random.philox.mappings import WIDE_VECTORS, Mapping, State, Transform, sample
+from jaxnpu._src.random.philox.masks import dropped
+from jaxnpu._src.random.philox.permutation import permute
+from jaxnpu._src.random.philox.target import PlannedDraw, Request
+from jaxnpu._src.random.uint64 import U64
+from jaxnpu._src.torch_device import memory, moves, programs
+from jaxnpu._src.torch_device.aliases import read, write
+from jaxnpu._src.torch_device.generators import UnknownDrawError, generator_of
+from jaxnpu._src.torch_device.state import STATE
 
-Draw = Callable[[Any], tuple[Any, Any]]  # from a `Philox` to its values and the next `Philox`
-_MASK_BITS = 128
-
-
-class _UnknownDrawError(Exception):
-    """No source fixes this draw, or its arguments are bad. The CPU's kernel tells which."""
-
-
-def _is_flat() -> bool:
-    """Whether a value depends only on its place, and not on the size of its tensor."""
-    name = f"Ascend{STATE.chip.name}"
-    return name in DEVICES and device_spec(name).grid is None
+_SHORTEST = 4096  # elements that are drawn, since fewer take no less time
+_LONGEST_PADDED = 1 << 22  # elements, far fewer than a block of the slice plan has
+_MASK_BITS = 128  # a dropout mask is padded to a multiple of these
+_WIDEST_VECTOR = 8  # elements that one thread of the 950's dropout serves at a time
 
 
-def _length(count: int) -> int:
-    """A flat stream is drawn in few lengths, since each costs a compilation."""
-    return max(4096, 1 << (count - 1).bit_length()) if count <= 2**22 else count
-
-
-def _drawn(draw: Draw, given: torch.Generator | None) -> Any:
-    import jax
-
-    from jaxnpu._src.random.philox.generator import Philox
-
-    generator = generator_of(given)
+@contextlib.contextmanager
+def _planning() -> Iterator[None]:
+    """The rules refuse what no source fixes, and bad arguments. The CPU's kernel then tells which it was."""
     try:
         with jax.enable_x64():
-            values, after = draw(Philox(generator.key, generator.offset, STATE.chip))
+            yield
     except (ValueError, TypeError) as error:
-        raise _UnknownDrawError(error) from None
-    generator.offset = after.offset
-    return values
+        raise UnknownDrawError(error) from None
+
+
+def _request(shape: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None) -> Request:
+    return Request(parse_device(STATE.chip), shape, parse_dtype(dtype), strides=strides)
+
+
+def _padded(count: int) -> int:
+    """The length of the vector that is drawn in place of `count` elements."""
+    return programs.padded_length(count, least=_SHORTEST) if count <= _LONGEST_PADDED else count
+
+
+def _reserved(given: torch.Generator | None, advance: int) -> State:
+    """The generator's state for a draw, which it then steps past."""
+    generator = generator_of(given)
+    state = State(U64.of(generator.key), U64.of(generator.offset))
+    generator.advance(advance)
+    return state
+
+
+def _sample(transform: Transform, state: State, mapping: Mapping, parameters: Any) -> jax.Array:
+    return sample(transform, None, state, mapping, *parameters)
+
+
+def _run(planned: PlannedDraw, state: State) -> np.ndarray:
+    inputs = (state, planned.mapping, planned.parameters)
+    with jax.enable_x64():
+        return programs.run(_sample, planned.transform, *inputs, compiler_options=WIDE_VECTORS)
+
+
+def _write_front(t: Tensor, values: np.ndarray) -> Tensor:
+    return write(t, to_torch(values.reshape(-1)[: t.numel()]).view(t.shape))
 
 
 def _fill(
-    t: Tensor,
-    generator: torch.Generator | None,
-    draw: Callable[..., tuple[Any, Any]],
-    *,
-    strided: bool = True,
+    t: Tensor, generator: torch.Generator | None, plan: Callable[..., PlannedDraw], *given: Any
 ) -> Tensor:
-    """`draw` takes the generator, a shape, and perhaps strides."""
-    shape = (_length(t.numel()),) if _is_flat() else tuple(t.shape)
-    options = {"strides": t.stride()} if strided and not (_is_flat() or t.is_contiguous()) else {}
-    values = np.asarray(_drawn(lambda gen: draw(gen, shape, **options), generator))
-    return memory.write(t, to_torch(values.reshape(-1)[: t.numel()]).view(t.shape))
+    """Fills `t` by one of the functions of `planning`, which takes the `given` parameters."""
+    with _planning():
+        strides = None if t.is_contiguous() else t.stride()
+        planned = plan(_request(tuple(t.shape), t.dtype, strides), *given)
+        advance = planned.advance
+        if t.numel() <= _LONGEST_PADDED:
+            planned = plan(_request((_padded(t.numel()),), t.dtype), *given)
+    return _write_front(t, _run(planned, _reserved(generator, advance)))
 
 
-def _of_type(method: str, *defaults: float) -> Kernel:
-    def kernel(t: Tensor, *given: float, generator: torch.Generator | None = None) -> Tensor:
-        parameters = (*given, *defaults[len(given) :])
-        return _fill(
-            t, generator, lambda gen, shape, **more: getattr(gen, method)(shape, t.dtype, *parameters, **more)
-        )
-
-    return kernel
-
-
-def _random(
-    t: Tensor, low: int | None, high: int | None = None, *, generator: torch.Generator | None = None
+def uniform(
+    t: Tensor, low: float = 0.0, high: float = 1.0, *, generator: torch.Generator | None = None
 ) -> Tensor:
-    return _fill(t, generator, lambda gen, shape, **more: gen.randint(shape, low, high, t.dtype, **more))
+    return _fill(t, generator, planning.plan_uniform, low, high)
 
 
-def _bernoulli(t: Tensor, p: float | Tensor = 0.5, *, generator: torch.Generator | None = None) -> Tensor:
-    if isinstance(p, Tensor):
-        if _is_flat():  # a tensor with no axes takes this kernel too
-            raise _UnknownDrawError("its kernel for a tensor of probabilities is not public")
-        p = to_numpy(memory.read(p).to(torch.float32, copy=True))
-    return _fill(t, generator, lambda gen, shape: gen.bernoulli(p, shape), strided=False)
+def normal(
+    t: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: torch.Generator | None = None
+) -> Tensor:
+    return _fill(t, generator, planning.plan_normal, mean, std)
 
 
-def _randperm(n: int, *, generator: torch.Generator | None = None, out: Tensor) -> Tensor:
-    values = _drawn(lambda gen: gen.permutation(n, "int64"), generator)
-    return memory.write(moves.resize(out, (n,)), to_torch(np.asarray(values)))
+def exponential(t: Tensor, rate: float = 1.0, *, generator: torch.Generator | None = None) -> Tensor:
+    return _fill(t, generator, planning.plan_exponential, rate)
 
 
-def _native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    """As on the device, the mask is packed bits unless nothing is drawn."""
-    if train is False or p in (0, 1):
-        kept = train is False or p == 0
-        return x.clone() if kept else torch.zeros_like(x), torch.full_like(x, kept, dtype=torch.bool)
-    values, count = to_numpy(memory.read(x).flatten().clone()), x.numel()
-    whole = count + -count % _MASK_BITS
-    if _is_flat():  # the 910B draws the mask's padding too
-        values = np.pad(values, (0, _length(whole) - count))
-    y, mask = map(np.asarray, _drawn(lambda gen: gen.dropout(values, p), None))
-    packed = np.packbits(np.pad(mask, (0, _MASK_BITS))[:whole], bitorder="little")
+def integers(
+    t: Tensor, low: int | None = None, high: int | None = None, *, generator: torch.Generator | None = None
+) -> Tensor:
+    return _fill(t, generator, planning.plan_randint, low, high)
+
+
+def integers_below(t: Tensor, high: int, *, generator: torch.Generator | None = None) -> Tensor:
+    return integers(t, 0, high, generator=generator)
+
+
+def bernoulli(t: Tensor, p: float | Tensor = 0.5, *, generator: torch.Generator | None = None) -> Tensor:
+    """These kernels ignore strides and never split a tensor, so even the advance is that of a vector."""
+    length = _padded(t.numel())
+    if isinstance(p, Tensor):  # one with no axes takes the kernel for a tensor too
+        flat = to_numpy(read(p).to(torch.float32).expand(t.shape).flatten().clone())
+        p = np.pad(flat, (0, length - flat.size))
+    with _planning():
+        planned = planning.plan_bernoulli(_request((length,), torch.bool), p)
+    return _write_front(t, _run(planned, _reserved(generator, planned.advance)))
+
+
+def _permute(tie_offset: int, state: State, mapping: Mapping) -> jax.Array:
+    return permute(state, mapping, tie_offset)
+
+
+def randperm(n: int, *, generator: torch.Generator | None = None, out: Tensor) -> Tensor:
+    """The width of the keys depends on `n`, so each length has a program of its own."""
+    with _planning():
+        if n < 0:
+            raise ValueError(f"n must not be negative, got {n}")
+        planned = planning.plan_permutation(parse_device(STATE.chip), n, np.dtype(np.int64))
+    state = _reserved(generator, planned.advance)
+    moves.resize(out, (n,))
+    if n == 0:
+        return out
+    with jax.enable_x64():
+        return _write_front(out, programs.run(_permute, planned.tie_offset, state, planned.mapping))
+
+
+def _dropout(
+    transform: Transform, state: State, mapping: Mapping, parameters: Any, x: Any, factor: Any
+) -> Any:
+    mask = _sample(transform, state, mapping, parameters)
+    return dropped(x, mask, factor), mask
+
+
+def dropout(x: Tensor, p: float) -> tuple[Tensor, Tensor]:
+    """The result, and the mask as packed bits, for a `p` between 0 and 1."""
+    count = x.numel()
+    mask_bits = count + -count % _MASK_BITS
+    with _planning():
+        request = _request((count,), x.dtype)
+        exact, _ = planning.plan_dropout(request, p)
+        if device_spec(request.device).grid is None:  # the 910B draws the padding of its mask too
+            drawn_bits = mask_bits
+            length = _padded(mask_bits)
+        else:  # the 950's threads serve as many neighbours as divide the length, so padding must keep that
+            drawn_bits = count
+            vector = math.gcd(count, _WIDEST_VECTOR)
+            length = _padded(count) + vector % _WIDEST_VECTOR if count <= _LONGEST_PADDED else count
+        planned, factor = planning.plan_dropout(_request((length,), x.dtype), p)
+
+    values = np.pad(to_numpy(read(x).flatten().clone()), (0, length - count))
+    inputs = (_reserved(None, exact.advance), planned.mapping, planned.parameters, values, factor)
+    with jax.enable_x64():
+        y, mask = programs.run(_dropout, planned.transform, *inputs, compiler_options=WIDE_VECTORS)
+    packed = np.packbits(np.pad(mask[:drawn_bits], (0, mask_bits - drawn_bits)), bitorder="little")
     return memory.adopt(to_torch(y[:count]).view(x.shape)), memory.adopt(to_torch(packed))
-
-
-def _unpacked(mask: Tensor, shape: torch.Size) -> Tensor:
-    if (flags := memory.read(mask)).dtype == torch.bool:
-        return flags
-    bits = np.unpackbits(to_numpy(flags.clone()), count=shape.numel(), bitorder="little")
-    return to_torch(bits.view(np.bool_)).view(shape)
-
-
-def _native_dropout_backward(gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
-    return memory.adopt(memory.read(gradient) * _unpacked(mask, gradient.shape) * scale)
-
-
-class _Dropout(torch.autograd.Function):
-    """PyTorch's own second derivative would read the packed mask as booleans."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, p: float) -> Tensor:
-        y, mask = torch.native_dropout(x, p, True)
-        context.save_for_backward(mask)
-        context.scale = 1 / (1 - p)
-        return y
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        (mask,) = context.saved_tensors
-        flags = memory.adopt(_unpacked(mask, gradient.shape).clone())
-        return torch.ops.aten.native_dropout_backward(gradient, flags, context.scale), None
-
-
-def _dropout(x: Tensor, p: float, train: bool) -> Tensor:
-    if not 0 <= p <= 1:
-        raise RuntimeError(f"dropout probability has to be between 0 and 1, but got {p}")
-    if p == 0 or not train or not x.numel():
-        return x
-    return x * 0 if p == 1 else _Dropout.apply(x, p)
-
-
-def _dropout_in_place(x: Tensor, p: float, train: bool) -> Tensor:
-    return x if (y := _dropout(x, p, train)) is x else x.copy_(y)
-
-
-def _or_on_cpu(name: str, kernel: Kernel) -> Kernel:
-    operator, short = internals.operator_named(name), name.partition(".")[0]
-
-    @functools.wraps(kernel)
-    def tried(*args: Any, **kwargs: Any) -> Any:
-        try:
-            result = kernel(*args, **kwargs)
-        except _UnknownDrawError as error:
-            count_unmodelled(short, f" here ({error})")
-        else:
-            STATE.modelled[short] += 1
-            return result
-        return run_on_cpu(operator, args, kwargs)
-
-    return tried
-
-
-_DRAWS: dict[str, Kernel] = {
-    "uniform_": _of_type("uniform", 0.0, 1.0),
-    "normal_": _of_type("normal", 0.0, 1.0),
-    "exponential_": _of_type("exponential", 1.0),
-    "random_": lambda t, **options: _random(t, None, **options),
-    "random_.to": lambda t, high, **options: _random(t, 0, high, **options),
-    "random_.from": _random,
-    "bernoulli_.float": _bernoulli,
-    "bernoulli_.Tensor": _bernoulli,
-    "randperm.generator_out": _randperm,
-    "native_dropout": _native_dropout,
-}
-COUNTING_THEMSELVES = {name: _or_on_cpu(name, kernel) for name, kernel in _DRAWS.items()}
-KERNELS: dict[str, Kernel] = {"native_dropout_backward": _native_dropout_backward}
-COMPOSITES: dict[str, Kernel] = {"dropout": _dropout, "dropout_": _dropout_in_place}

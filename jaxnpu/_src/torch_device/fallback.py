@@ -1,27 +1,41 @@
-"""Operators that are not modelled: their CPU kernels run on aliases of the device's tensors."""
+"""Operators that are not modelled: their CPU kernels run on aliases of the device's tensors.
+
+A call has three steps. Its arguments are lowered to the CPU, the kernel runs, and what it wrote and what it
+returned is raised to the device again.
+"""
 
 import functools
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from jaxnpu._src.torch_device import internals, memory
-from jaxnpu._src.torch_device.generators import borrowed_stream
+from jaxnpu._src.torch_device import generators, internals, memory, moves
+from jaxnpu._src.torch_device.aliases import Aliases, write
+from jaxnpu._src.torch_device.buffers import buffer_of
 from jaxnpu._src.torch_device.internals import CPU, Operator
-from jaxnpu._src.torch_device.memory import Aliases, cell_of, is_npu
-from jaxnpu._src.torch_device.moves import resize
+from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.state import count_unmodelled
+from jaxnpu._src.torch_device.turns import in_turn
 
 _MAY_STAY_ON_CPU = {"indices", "lengths", "batch_sizes", "input_lengths", "target_lengths"}
-_HIDDEN_WRITES = {"native_batch_norm": {"running_mean", "running_var"}}  # that its schema does not declare
-_SCRATCH: list[torch.UntypedStorage] = []
+# The batch norms update these, though several of their schemas do not say so.
+_ALWAYS_WRITTEN = {"running_mean", "running_var"}
 _SCRATCH_BYTES = 1 << 26  # only the pages that are used take memory
 
 
 class Signature(NamedTuple):
-    """`returned` has, for each result, the argument that it is, or None for a new one."""
+    """What an operator's schema says.
+
+    Attributes:
+      name: the operator's, without its overload.
+      arguments: the names of its arguments, in order.
+      written: those that it writes to.
+      needs_tensor: those for which its CPU kernel takes no Python number.
+      returned: for each result, the argument that it is, or None for a new one.
+      is_random: whether it draws from its argument `generator`.
+    """
 
     name: str
     arguments: tuple[str, ...]
@@ -34,24 +48,26 @@ class Signature(NamedTuple):
 @functools.cache
 def signature_of(operator: Operator) -> Signature:
     schema = internals.schema(operator)
-    name = schema.name.removeprefix("aten::")
-    written = {
-        a.name: a.alias_info.before_set for a in schema.arguments if a.alias_info and a.alias_info.is_write
+    arguments = tuple(argument.name for argument in schema.arguments)
+    # A schema ties a result to an argument by a letter, as in `Tensor(a!) self -> Tensor(a!)`.
+    written_by_letters = {
+        argument.name: argument.alias_info.before_set
+        for argument in schema.arguments
+        if argument.alias_info and argument.alias_info.is_write
     }
-    tensors = {a.name for a in schema.arguments if str(a.type) in ("Tensor", "Optional[Tensor]")}
+
+    def argument_behind(result: Any) -> str | None:
+        letters = result.alias_info.before_set if result.alias_info else None
+        return next((name for name, own in written_by_letters.items() if own == letters), None)
+
+    tensors = {each.name for each in schema.arguments if str(each.type) in ("Tensor", "Optional[Tensor]")}
     return Signature(
-        name,
-        tuple(a.name for a in schema.arguments),
-        frozenset(written.keys() | _HIDDEN_WRITES.get(name, set())),
-        frozenset(() if internals.takes_numbers_as_tensors(operator) else tensors),
-        tuple(
-            next(
-                (name for name, sets in written.items() if r.alias_info and sets == r.alias_info.before_set),
-                None,
-            )
-            for r in schema.returns
-        ),
-        torch.Tag.nondeterministic_seeded in operator.tags,
+        name=schema.name.removeprefix("aten::"),
+        arguments=arguments,
+        written=frozenset(written_by_letters.keys() | _ALWAYS_WRITTEN.intersection(arguments)),
+        needs_tensor=frozenset(() if internals.takes_numbers_as_tensors(operator) else tensors),
+        returned=tuple(map(argument_behind, schema.returns)),
+        is_random=torch.Tag.nondeterministic_seeded in operator.tags and "generator" in arguments,
     )
 
 
@@ -63,94 +79,123 @@ def check_on_device(operation: str, tensors: Iterable[torch.Tensor | None]) -> N
             )
 
 
+@in_turn
 def fallback(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    """Counts an operator as not modelled, and runs it on the CPU."""
     count_unmodelled(signature_of(operator).name)
-    return run_on_cpu(operator, args, kwargs)
+    return run_on_cpu(operator, *args, **kwargs)
 
 
-def run_on_cpu(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """An operator that writes to no argument borrows scratch memory: fresh pages cost more than untiling."""
-    if signature_of(operator).written:
-        return _run_on(Aliases(), operator, args, kwargs)
-    try:
-        scratch = _SCRATCH.pop()
-    except IndexError:  # this is the first call, or another thread has it
-        scratch = torch.UntypedStorage(_SCRATCH_BYTES)
-    try:
-        return _run_on(Aliases(scratch), operator, args, kwargs)
-    finally:
-        _SCRATCH.append(scratch)
+@functools.cache
+def _scratch() -> torch.UntypedStorage:
+    """Memory that one call after another untiles an input in, since fresh pages cost more than untiling."""
+    return torch.UntypedStorage(_SCRATCH_BYTES)
 
 
-def _run_on(aliases: Aliases, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_on_cpu(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs an operator's CPU kernel on tensors of the device. The caller must have its turn."""
     signature = signature_of(operator)
     given = dict(zip(signature.arguments, args, strict=False)) | kwargs
-    written: list[tuple[torch.Tensor, torch.Tensor]] = []
-    taken: list[torch.UntypedStorage] = []
+    call = _Call(signature, given)
 
-    def lowered(name: str, value: Any) -> Any:
+    lowered = {name: call.lowered(name, value) for name, value in given.items()}
+    draws = signature.is_random and given.get("training") is not False
+    if signature.is_random:
+        lowered["generator"] = generators.stand_in_for(given.get("generator")) if draws else None
+    positional = [lowered.pop(name) for name in signature.arguments[: len(args)]]
+    try:
+        results = operator(*positional, **lowered)
+    finally:  # a kernel may have resized an output before it failed
+        call.store_writes()
+    if draws:
+        generators.step_past_unknown(signature.name, given.get("generator"))
+
+    call.follow_resizes()
+    if len(signature.returned) > 1:
+        return tuple(map(call.raised, signature.returned, results))
+    return call.raised(signature.returned[0], results) if signature.returned else None
+
+
+def _on_device(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    """The device's tensors among some arguments, and in their lists."""
+    for value in values:
+        if isinstance(value, list):
+            yield from _on_device(value)
+        elif is_npu(value):
+            yield value
+
+
+class _Call:
+    """What one call has lowered to the CPU, so that it can be raised again."""
+
+    def __init__(self, signature: Signature, given: dict[str, Any]) -> None:
+        self.signature = signature
+        self.given = given
+        # A kernel that writes may resize its output, which scratch memory cannot follow.
+        self.aliases = Aliases(_on_device(given.values()), None if signature.written else _scratch())
+        self.written: list[tuple[torch.Tensor, torch.Tensor]] = []  # tensors, with their aliases
+        # CPU memory that no result may take for its own.
+        self.in_use = [stretch.memory for stretch in self.aliases.stretches.values()]
+
+    def lowered(self, name: str, value: Any) -> Any:
+        """An argument as the CPU's kernel takes it."""
         if isinstance(value, torch.Tensor):
-            if is_npu(value):
-                alias = aliases(value)
-                if name in signature.written:
-                    written.append((value, alias))
-                return alias
-            if name in signature.written or (value.dim() and name not in _MAY_STAY_ON_CPU):
-                check_on_device(signature.name, [value])
-            taken.append(value.untyped_storage())
-        elif isinstance(value, list):
-            return [lowered(name, each) for each in value]
-        elif isinstance(value, torch.device):
+            return self._lowered_tensor(name, value)
+        if isinstance(value, list):
+            return [self.lowered(name, each) for each in value]
+        if isinstance(value, torch.device):
             memory.check_index(value)
             return CPU
-        elif name in signature.needs_tensor and isinstance(value, numbers.Number):  # PyTorch had wrapped it
-            beside = next(filter(is_npu, given.values()))
+        if name in self.signature.needs_tensor and isinstance(value, numbers.Number):
+            # PyTorch had wrapped this number in a tensor, and unwrapped it on the way to Python.
+            beside = next(filter(is_npu, self.given.values()))
             return torch.tensor(value, dtype=torch.result_type(beside, value), device=CPU)
-        return None if name == "generator" else value
+        return value
 
-    values = [lowered(name, value) for name, value in given.items()]
-    call = functools.partial(
-        operator, *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
-    )
-    try:
-        results = _drawn(call, signature.name, given) if signature.is_random else call()
-    finally:
-        for t, _ in written:
-            aliases.store(t)
-    for t, alias in written:
-        if alias.shape != t.shape or alias.stride() != t.stride():
-            kept = alias.clone()
-            memory.write(resize(t, kept.shape), kept)
-    taken += aliases.bases.values()
-    is_guess = any(cell.is_guess or cell.is_tiled for cell in aliases.bases)
-    raised = [
-        given[name] if name else _raised(result, signature.name, taken, is_guess)
-        for name, result in zip(
-            signature.returned, results if len(signature.returned) > 1 else [results], strict=False
+    def _lowered_tensor(self, name: str, t: torch.Tensor) -> torch.Tensor:
+        is_written = name in self.signature.written
+        if is_npu(t):
+            lowered = self.aliases.of(t)
+            if is_written:
+                self.written.append((t, lowered))
+        else:
+            if is_written or (t.dim() and name not in _MAY_STAY_ON_CPU):
+                check_on_device(self.signature.name, [t])
+            lowered = t
+            self.in_use.append(t.untyped_storage())
+        return lowered
+
+    def store_writes(self) -> None:
+        for t, _ in self.written:
+            self.aliases.store(t)
+
+    def follow_resizes(self) -> None:
+        """Resizes, by the device's own rule, each output whose alias the kernel resized."""
+        for t, alias in self.written:
+            if alias.shape != t.shape or alias.stride() != t.stride():
+                values = alias.clone()
+                write(moves.resize(t, values.shape), values)
+
+    def raised(self, argument: str | None, result: Any) -> Any:
+        """A result on the device. If it is an argument, that has its new values already."""
+        if argument:
+            return self.given[argument]
+        if isinstance(result, list):
+            return [self.raised(None, each) for each in result]
+        if not isinstance(result, torch.Tensor):
+            return result
+        if result.layout != torch.strided or result.is_quantized:
+            raise NotImplementedError(
+                f"{self.signature.name} gives a sparse or quantized tensor, which the npu device lacks"
+            )
+        if internals.is_lazy_zeros(result):
+            result = torch.zeros(result.shape, dtype=result.dtype, device=CPU)
+
+        host = result.untyped_storage()
+        is_shared = any(host is other for other in self.in_use)
+        self.in_use.append(host)
+        t = memory.adopt(result.clone() if is_shared else result)
+        buffer_of(t.untyped_storage()).is_guess = any(
+            buffer.is_guess or buffer.is_tiled for buffer in self.aliases.stretches
         )
-    ]
-    return tuple(raised) if len(raised) > 1 else raised[0] if raised else None
-
-
-def _drawn(call: Callable[[], Any], name: str, given: dict[str, Any]) -> Any:
-    if given.get("training") is False or ("attention" in name and not given.get("dropout_p")):
-        return call()
-    with borrowed_stream(name, given.get("generator")):
-        return call()
-
-
-def _raised(result: Any, name: str, taken: list[torch.UntypedStorage], is_guess: bool) -> Any:
-    """A CPU kernel's result on the device. `taken` has the memory that other tensors use."""
-    if isinstance(result, list):
-        return [_raised(each, name, taken, is_guess) for each in result]
-    if not isinstance(result, torch.Tensor):
-        return result
-    if result.layout != torch.strided or result.is_quantized:
-        raise NotImplementedError(f"{name} gives a sparse or quantized tensor, which the npu device lacks")
-    if internals.is_lazy_zeros(result):
-        result = torch.zeros(result.shape, dtype=result.dtype, device=CPU)
-    host = result.untyped_storage()
-    t = memory.adopt(result.clone() if any(host is other for other in taken) else result)
-    taken.append(host)
-    cell_of(t.untyped_storage()).is_guess = is_guess
-    return t
+        return t

@@ -1,11 +1,9 @@
 """The device's random generators. Each is a seed and an offset into the chip's Philox stream."""
 
-import contextlib
 import hashlib
 import secrets
 import struct
 import weakref
-from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
@@ -13,6 +11,7 @@ import torch
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.memory import check_index, npu
 from jaxnpu._src.torch_device.state import warn
+from jaxnpu._src.torch_device.turns import in_turn
 
 _OF_PYTORCH = torch.Generator
 _DEFAULT_SEED = 67280421310721  # PyTorch's, for every device
@@ -31,6 +30,7 @@ class NpuGenerator(torch.Generator):
     def device(self) -> torch.device:
         return npu()
 
+    @in_turn
     def manual_seed(self, seed: int) -> Self:
         self.key, self.offset = _OF_PYTORCH().manual_seed(int(seed)).initial_seed(), 0
         return self
@@ -41,18 +41,25 @@ class NpuGenerator(torch.Generator):
     def initial_seed(self) -> int:
         return self.key
 
+    def advance(self, words: int) -> None:
+        """Steps past a draw. The caller must have had its turn since it read the offset."""
+        self.offset = (self.offset + words) % 2**64
+
     def get_offset(self) -> int:
         return self.offset
 
+    @in_turn
     def set_offset(self, offset: int) -> Self:
         if offset % 4 or not 0 <= offset < 2**64:
             raise RuntimeError(f"a generator's offset must be a multiple of 4 below 2**64, got {offset}")
         self.offset = offset
         return self
 
+    @in_turn
     def get_state(self) -> torch.Tensor:
         return torch.tensor(list(struct.pack("<QQ", self.key, self.offset)), dtype=torch.uint8, device="cpu")
 
+    @in_turn
     def set_state(self, state: torch.Tensor) -> Self:
         if state.dtype != torch.uint8 or state.numel() != 16:
             raise RuntimeError(f"an npu generator's state is 16 bytes, got {state.numel()} of {state.dtype}")
@@ -92,15 +99,18 @@ def generator_of(given: torch.Generator | None) -> NpuGenerator:
     return DEFAULT if given is None else _BY_IDENTITY[internals.identity(given)]
 
 
-@contextlib.contextmanager
-def borrowed_stream(name: str, given: torch.Generator | None) -> Iterator[None]:
-    """Seeds the CPU's generator from the device's for one call, and then puts it back as it was."""
-    generator, saved = generator_of(given), torch.default_generator.get_state()
+class UnknownDrawError(Exception):
+    """No source fixes this draw, or its arguments are bad. The CPU's kernel tells which."""
+
+
+def stand_in_for(given: torch.Generator | None) -> torch.Generator:
+    """A CPU generator for one draw that is not known. It is seeded from the state of the device's."""
+    generator = generator_of(given)
     mixed = hashlib.sha256(struct.pack("<QQ", generator.key, generator.offset)).digest()
-    torch.default_generator.manual_seed(int.from_bytes(mixed[:8]))
-    try:
-        yield
-    finally:
-        torch.default_generator.set_state(saved)
-    generator.offset = (generator.offset + _UNKNOWN_KERNELS_ADVANCE) % 2**64
+    return _OF_PYTORCH().manual_seed(int.from_bytes(mixed[:8]))
+
+
+def step_past_unknown(name: str, given: torch.Generator | None) -> None:
+    """Advances the device's generator after such a draw by the operator `name`."""
+    generator_of(given).advance(_UNKNOWN_KERNELS_ADVANCE)
     warn(f"the values of {name} are repeatable but not the device's, and later draws may not be either")

@@ -1,16 +1,23 @@
 """PyTorch's private interfaces for making a device. Only this file and `patches/` use any."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils import backend_registration
 
+from jaxnpu._src.views.view import View
+
 Operator = Any  # an overload such as torch.ops.aten.add.Tensor
 Kernel = Callable[..., Any]
-BACKEND, AUTOGRAD, AUTOCAST = "PrivateUse1", "AutogradPrivateUse1", "AutocastPrivateUse1"
 CPU = torch.device("cpu")
+# The dispatch keys of an added device.
+BACKEND = "PrivateUse1"
+AUTOGRAD = "AutogradPrivateUse1"
+AUTOCAST = "AutocastPrivateUse1"
+# By their bytes, the types in which elements move with every bit kept.
+WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
 _ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _COMPOSITES = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
@@ -33,12 +40,25 @@ def cpu_kernel(name: str) -> Kernel:
 _set = cpu_kernel("set_.source_Storage_storage_offset")
 
 
-def point(
-    t: torch.Tensor, storage: torch.UntypedStorage, shape: Sequence[int], strides: Sequence[int], offset: int
-) -> torch.Tensor:
+def point(t: torch.Tensor, storage: torch.UntypedStorage, view: View) -> torch.Tensor:
     """Makes `t` a view of `storage`, which must be large enough."""
-    _set(t, storage, offset, shape, strides)
+    _set(t, storage, view.offset, view.shape, view.strides)
     return t
+
+
+def view_of(t: torch.Tensor) -> View:
+    return View(tuple(t.shape), t.stride(), t.storage_offset())
+
+
+def on_cpu(memory: torch.UntypedStorage, dtype: torch.dtype, view: View) -> torch.Tensor:
+    """A CPU tensor over `memory`."""
+    return empty(0, dtype=dtype, device=CPU).set_(memory, view.offset, view.shape, view.strides)
+
+
+def copy_bytes(target: torch.UntypedStorage, source: torch.UntypedStorage) -> None:
+    """Copies as many bytes as the shorter of two CPU storages has."""
+    shared = View.whole((min(target.nbytes(), source.nbytes()),))
+    on_cpu(target, torch.uint8, shared).copy_(on_cpu(source, torch.uint8, shared))
 
 
 def blank(dtype: torch.dtype) -> torch.Tensor:

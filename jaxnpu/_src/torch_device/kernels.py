@@ -14,15 +14,14 @@ from jaxnpu._src.placement.copies import place_clone, place_like, place_transfer
 from jaxnpu._src.placement.descriptor import Placement, default_descriptor
 from jaxnpu._src.placement.operators import Result, plan_concatenate, plan_masked_select, plan_stack
 from jaxnpu._src.torch_device import internals, memory, moves
-from jaxnpu._src.torch_device.fallback import check_on_device, fallback, run_on_cpu
-from jaxnpu._src.torch_device.internals import CPU, Kernel
-from jaxnpu._src.torch_device.memory import allocate, cell_of, is_npu, numpy_type, placement_of, read
+from jaxnpu._src.torch_device.aliases import Aliases, read, write
+from jaxnpu._src.torch_device.buffers import buffer_of
+from jaxnpu._src.torch_device.fallback import check_on_device
+from jaxnpu._src.torch_device.internals import CPU, Kernel, view_of
+from jaxnpu._src.torch_device.memory import allocate, is_npu, numpy_type, placement_of
 from jaxnpu._src.torch_device.patches.pinning import pinned
 from jaxnpu._src.torch_device.state import STATE, warn
 from jaxnpu._src.views.view import strided
-
-_VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to")
-_FILLS = ("fill_.Scalar", "fill_.Tensor", "zero_")  # exact on any processor, and they keep the format
 
 
 def _preserves(memory_format: torch.memory_format | None) -> bool:
@@ -40,18 +39,16 @@ def _new(
     return allocate(placement, dtype or torch.get_default_dtype())
 
 
-def _empty(
-    size: Sequence[int], *, memory_format: torch.memory_format | None = None, **options: Any
-) -> Tensor:
+def empty(size: Sequence[int], *, memory_format: torch.memory_format | None = None, **options: Any) -> Tensor:
     _preserves(memory_format)
     return _new(place_default(as_shape(size)), **options)
 
 
-def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> Tensor:
+def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> Tensor:
     return _new(place_strided(strided(size, stride)), **options)
 
 
-def _empty_like(
+def empty_like(
     t: Tensor,
     *,
     dtype: torch.dtype | None = None,
@@ -65,13 +62,11 @@ def _empty_like(
         return torch.empty_like(like, device=device, memory_format=memory_format, **options)
     if options.get("layout") not in (None, torch.strided):
         raise NotImplementedError("the npu device has no sparse tensors")
-    source = (
-        placement_of(t) if is_npu(t) else Placement(default_descriptor(tuple(t.shape)), memory.view_of(t))
-    )
+    source = placement_of(t) if is_npu(t) else Placement(default_descriptor(tuple(t.shape)), view_of(t))
     return _new(place_like(source, numpy_type(dtype), _preserves(memory_format), STATE.chip), dtype, device)
 
 
-def _to_copy(
+def to_copy(
     t: Tensor,
     *,
     dtype: torch.dtype | None = None,
@@ -86,7 +81,7 @@ def _to_copy(
     if dtype == torch.float64 != t.dtype and device is None and layout is None:
         warn("an NPU turns a cast to float64 into one to float32")
         dtype = torch.float32
-    view, dtype = memory.view_of(t), dtype or t.dtype
+    view, dtype = view_of(t), dtype or t.dtype
     placement = place_transferred(view) if _preserves(memory_format) else place_default(view.shape)
     if device is None or device.type == "npu":
         memory.check_index(device)
@@ -95,56 +90,60 @@ def _to_copy(
     return pinned(copy) if non_blocking or pin_memory else copy
 
 
-def _clone(t: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
+def clone(t: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
     placement = place_clone(placement_of(t), numpy_type(t.dtype), _preserves(memory_format), STATE.chip)
     return allocate(placement, t.dtype, read(t))
 
 
-def _copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+def copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
     if is_npu(target):
-        descriptors = [cell_of(t.untyped_storage()).descriptor for t in (source, target) if is_npu(t)]
+        descriptors = [buffer_of(t.untyped_storage()).descriptor for t in (source, target) if is_npu(t)]
         takes_legacy_path(STATE.chip, "copy", *(each.format for each in descriptors if each))
-    return memory.write(target, source)
+    return write(target, source)
 
 
-def _resize(t: Tensor, size: Sequence[int], *, memory_format: torch.memory_format | None = None) -> Tensor:
+def resize(t: Tensor, size: Sequence[int], *, memory_format: torch.memory_format | None = None) -> Tensor:
     _preserves(memory_format)
     return moves.resize(t, size)
 
 
-def _set_view(
+def set_view(
     t: Tensor, storage: torch.UntypedStorage, offset: int, size: Sequence[int], stride: Sequence[int] = ()
 ) -> Tensor:
     """A storage without a descriptor takes the view's shape if the view covers it, and else stays flat."""
     if storage.device.type != "npu":
         raise RuntimeError(f"a tensor on npu:0 cannot be set to a storage on {storage.device}")
-    view, cell = strided(size, stride or row_major(tuple(size)), offset), cell_of(storage)
+    view, buffer = strided(size, stride or row_major(tuple(size)), offset), buffer_of(storage)
     if view.size and (needed := (view.offset + view.span) * t.element_size()) > storage.nbytes():
         resize_storage(storage, needed)
-    if cell.descriptor is None and view.is_contiguous() and view.size * t.element_size() == storage.nbytes():
-        cell.descriptor, cell.dtype = default_descriptor(view.shape), t.dtype
-    return internals.point(t, storage, *view)
+    if (
+        buffer.descriptor is None
+        and view.is_contiguous()
+        and view.size * t.element_size() == storage.nbytes()
+    ):
+        buffer.descriptor, buffer.dtype = default_descriptor(view.shape), t.dtype
+    return internals.point(t, storage, view)
 
 
-def _set_storage(t: Tensor, storage: torch.UntypedStorage) -> Tensor:
-    return _set_view(t, storage, 0, (storage.nbytes() // t.element_size(),))
+def set_storage(t: Tensor, storage: torch.UntypedStorage) -> Tensor:
+    return set_view(t, storage, 0, (storage.nbytes() // t.element_size(),))
 
 
-def _set_tensor(t: Tensor, source: Tensor) -> Tensor:
+def set_tensor(t: Tensor, source: Tensor) -> Tensor:
     check_on_device("set_", [t, source])
-    return internals.point(t, source.untyped_storage(), *memory.view_of(source))
+    return internals.point(t, source.untyped_storage(), view_of(source))
 
 
-def _set_empty(t: Tensor) -> Tensor:
-    return _set_tensor(t, allocate(place_default((0,)), t.dtype))
+def set_empty(t: Tensor) -> Tensor:
+    return set_tensor(t, allocate(place_default((0,)), t.dtype))
 
 
 def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> None:
-    cell = cell_of(storage)
-    if cell.is_tiled:
+    buffer = buffer_of(storage)
+    if buffer.is_tiled:
         raise RuntimeError("a tiled storage cannot be resized as bytes; use its tensor's resize_")
-    memory.resize_storage(storage, nbytes, cell.dtype)
-    cell.descriptor = None
+    memory.resize_storage(storage, nbytes, buffer.dtype)
+    buffer.descriptor = None
 
 
 def _delivered(
@@ -156,7 +155,7 @@ def _delivered(
         is_plain = result.placement == place_default(tuple(values.shape))
         return memory.adopt(values) if is_plain else allocate(result.placement, values.dtype, values)
     moves.move_in_place(out, result.moves)
-    return memory.write(out, values)
+    return write(out, values)
 
 
 def _joining(join: Callable[..., Tensor], plan: Callable[..., Result]) -> Kernel:
@@ -164,7 +163,7 @@ def _joining(join: Callable[..., Tensor], plan: Callable[..., Result]) -> Kernel
         check_on_device(join.__name__, [*tensors, out])
         inputs = [placement_of(t) for t in tensors]
         return _delivered(
-            functools.partial(join, list(map(memory.Aliases(), tensors)), dim),
+            functools.partial(join, list(map(Aliases(tensors).of, tensors)), dim),
             lambda values, out: plan(inputs, tuple(values.shape), numpy_type(values.dtype), out, STATE.chip),
             out,
         )
@@ -172,7 +171,11 @@ def _joining(join: Callable[..., Tensor], plan: Callable[..., Result]) -> Kernel
     return kernel
 
 
-def _masked_select(t: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+cat = _joining(torch.cat, plan_concatenate)
+stack = _joining(torch.stack, plan_stack)
+
+
+def masked_select(t: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     check_on_device("masked_select", [t, mask, out])
     inputs, flags = [placement_of(t), placement_of(mask)], read(mask)
     return _delivered(
@@ -184,36 +187,12 @@ def _masked_select(t: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Ten
     )
 
 
-def _filling(name: str) -> Kernel:
-    operator = internals.operator_named(name)
-    return lambda *args, **kwargs: run_on_cpu(operator, args, kwargs)
+def item(t: Tensor) -> Any:
+    return read(t).item()
 
 
-def _attention(*args: Any, **kwargs: Any) -> Tensor:
-    """One call of the CPU's fused kernel, unless autograd needs the steps."""
-    operator = internals.operator_named("scaled_dot_product_attention")
-    if torch.is_grad_enabled() and any(t.requires_grad for t in filter(torch.is_tensor, args)):
-        return operator.decompose(*args, **kwargs)
-    return fallback(operator, *args, **kwargs)
-
-
-UNMODELLED_COMPOSITES = {"scaled_dot_product_attention": _attention}
-VIEWS = {name: internals.cpu_kernel(name) for name in _VIEWS}
-KERNELS: dict[str, Kernel] = {
-    **{name: _filling(name) for name in _FILLS},
-    "empty.memory_format": _empty,
-    "empty_strided": _empty_strided,
-    "empty_like": _empty_like,
-    "_to_copy": _to_copy,
-    "clone": _clone,
-    "_copy_from": _copy_from,
-    "_local_scalar_dense": lambda t: read(t).item(),
-    "resize_": _resize,
-    "set_": _set_empty,
-    "set_.source_Storage": _set_storage,
-    "set_.source_Storage_storage_offset": _set_view,
-    "set_.source_Tensor": _set_tensor,
-    **dict.fromkeys(("cat", "cat.out"), _joining(torch.cat, plan_concatenate)),
-    **dict.fromkeys(("stack", "stack.out"), _joining(torch.stack, plan_stack)),
-    **dict.fromkeys(("masked_select", "masked_select.out"), _masked_select),
-}
+def may_share_data(a: Tensor, b: Tensor) -> bool:
+    """Whether `a.data = b` is allowed. By that, `Module.npu` keeps tied parameters tied."""
+    return all(
+        t.layout == torch.strided and not t.is_quantized and t.device.type in ("cpu", "npu") for t in (a, b)
+    )

@@ -13,9 +13,12 @@ from jaxnpu._src.formats.table import PLAIN_FORMATS
 from jaxnpu._src.placement.casts import Move, plan_cast
 from jaxnpu._src.placement.copies import plan_resize
 from jaxnpu._src.torch_device import internals, memory
-from jaxnpu._src.torch_device.memory import cell_of, numpy_type, placement_of
+from jaxnpu._src.torch_device.aliases import read
+from jaxnpu._src.torch_device.buffers import buffer_of
+from jaxnpu._src.torch_device.memory import numpy_type, placement_of
 from jaxnpu._src.torch_device.state import STATE, count_cast, warn
-from jaxnpu._src.views.view import View, check_within
+from jaxnpu._src.torch_device.turns import in_turn
+from jaxnpu._src.views.view import check_within
 
 # Advice in the rules' messages, and the same in PyTorch's terms.
 _REWORDED = {
@@ -45,23 +48,21 @@ def changes_storage(t: torch.Tensor, move: Move) -> bool:
     return new != old and (old.descriptor.is_internal or new.descriptor.is_internal)
 
 
+@in_turn
 def moved(t: torch.Tensor, move: Move) -> torch.Tensor:
     """A new tensor, for a move that changes the storage."""
-    old, (new, view) = cell_of(t.untyped_storage()), move.placement
+    new, view = move.placement
     if move.own_values:
-        result = memory.allocate(move.placement, t.dtype, memory.read(t))
+        result = memory.allocate(move.placement, t.dtype, read(t))
     else:
-        cell, base = memory.new_cell(new, t.dtype), old.untiled()
-        if new.is_internal:
-            cell.tile(base)
-        else:
-            whole = View.whole((cell.host.nbytes(),))
-            memory.on_cpu(cell.host, torch.uint8, whole).copy_(memory.on_cpu(base, torch.uint8, whole))
-        result = internals.with_lazy_signs(memory.tensor_over(cell, check_within(view, new.elements)), t)
+        buffer = memory.new_buffer(new, t.dtype)
+        buffer.store(buffer_of(t.untyped_storage()).untiled())
+        result = internals.with_lazy_signs(memory.tensor_over(buffer, check_within(view, new.elements)), t)
     count_cast(placement_of(t).descriptor.format, new.format, result.untyped_storage().nbytes())
     return result
 
 
+@in_turn
 def move_in_place(t: torch.Tensor, moves: Iterable[Move]) -> None:
     """A plain storage is relabelled or grows, with all its views. To or from tiles, only `t` moves."""
     for move in moves:
@@ -73,9 +74,9 @@ def move_in_place(t: torch.Tensor, moves: Iterable[Move]) -> None:
         elif new != placement_of(t).descriptor:
             if (needed := math.prod(new.storage_sizes) * t.element_size()) > storage.nbytes():
                 memory.resize_storage(storage, needed, t.dtype)
-            cell = cell_of(storage)
-            cell.descriptor, cell.dtype = new, t.dtype
-        internals.point(t, storage, *view)
+            buffer = buffer_of(storage)
+            buffer.descriptor, buffer.dtype = new, t.dtype
+        internals.point(t, storage, view)
 
 
 def resize(t: torch.Tensor, shape: Iterable[int]) -> torch.Tensor:
@@ -87,8 +88,8 @@ def resize(t: torch.Tensor, shape: Iterable[int]) -> torch.Tensor:
 
 
 def planned_cast(t: torch.Tensor, format: FormatLike, c0: int | None) -> Move:
-    cell, layout = cell_of(t.untyped_storage()), Layout.parse(format)
-    if cell.descriptor and cell.dtype.itemsize != t.element_size():
+    buffer, layout = buffer_of(t.untyped_storage()), Layout.parse(format)
+    if buffer.descriptor and buffer.dtype.itemsize != t.element_size():
         warn("a format cast of a view in another element width is reported to fail on a device")
     source = placement_of(t)
     if layout.format == source.descriptor.format:  # upstream does not look at C0 here

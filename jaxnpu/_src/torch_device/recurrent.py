@@ -1,186 +1,190 @@
-"""Packed sequences and recurrent layers. JAX is loaded by the first layer that runs."""
+"""Recurrent layers, run by `npu.rnn`. This file imports JAX, so the table loads it when a layer first runs.
+
+Batches seldom share a shape. So each is padded to one of a few numbers of steps and of sequences, and is run
+with its true lengths, by which the added sequences are empty. A packed batch is run the same way, since on an
+NPU it is only a flattened padded one.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from jaxnpu._src.base.arrays import to_numpy, to_torch
-from jaxnpu._src.torch_device import memory
+from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.rnn import layers
+from jaxnpu._src.rnn.lengths import check_batch_sizes
+from jaxnpu._src.rnn.weights import Architecture
+from jaxnpu._src.torch_device import memory, packing, programs
+from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.fallback import check_on_device
-from jaxnpu._src.torch_device.internals import CPU, Kernel
 from jaxnpu._src.torch_device.state import warn
 
-
-def _pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
-    """The NPU keeps all T B rows. PyTorch's own packing, of no data, checks the lengths and counts them."""
-    if x.dim() < 2 or not x.numel() or memory.is_npu(lengths):
-        raise RuntimeError(
-            f"packing needs a batch [T, B, ...] that is not empty, and its lengths on the CPU; got shape "
-            f"{tuple(x.shape)} and lengths on {lengths.device}"
-        )
-    x = x.transpose(0, 1) if batch_first else x
-    packed = torch.nn.utils.rnn.pack_padded_sequence(torch.zeros(x.shape[:2], device=CPU), lengths)
-    if len(packed.batch_sizes) > len(x):
-        raise RuntimeError(f"a length is {len(packed.batch_sizes)}, but the batch has {len(x)} steps")
-    steps = x if len(packed.batch_sizes) == len(x) else x[: len(packed.batch_sizes)].clone()
-    return steps.contiguous().flatten(0, 1), packed.batch_sizes
+_FEWEST_STEPS = 16
+_FEWEST_SEQUENCES = 4
 
 
-def _sizes(data: Tensor, batch_sizes: Tensor) -> list[int]:
-    sizes = memory.read(batch_sizes).tolist()
-    if not sizes or len(data) != len(sizes) * sizes[0]:
-        raise RuntimeError(
-            f"a packed batch on an NPU has T*B rows, padding included, but this has {len(data)} for "
-            f"batch_sizes {sizes}. Was it packed on the CPU? Pack the padded batch on the device"
-        )
-    return sizes
+class _Options(NamedTuple):
+    """The last arguments of PyTorch's recurrent operators."""
+
+    has_biases: bool
+    layers: int
+    dropout: float
+    train: bool
+    bidirectional: bool
+    batch_first: bool = False
 
 
-def _pad(
-    data: Tensor, batch_sizes: Tensor, batch_first: bool, padding_value: float, total_length: int
-) -> tuple[Tensor, Tensor]:
-    sizes = _sizes(data, batch_sizes)
-    if 0 < total_length < len(sizes):
-        raise RuntimeError(f"total_length is {total_length}, but the longest sequence has {len(sizes)} steps")
-    if padding_value != 0:
-        warn("an NPU's pad_packed_sequence ignores padding_value: the padding keeps what it held")
-    if total_length > len(sizes):
-        warn("an NPU's pad_packed_sequence ignores total_length: the result ends with the longest sequence")
-    x = data.reshape(len(sizes), sizes[0], *data.shape[1:])
-    lengths = torch.tensor([sum(size > rank for size in sizes) for rank in range(sizes[0])], device=CPU)
-    return (x.transpose(0, 1) if batch_first else x).contiguous(), lengths
+class _Network(NamedTuple):
+    """What a program depends on beside its shapes: "lstm" or "gru", and the names of the parameters."""
+
+    name: str
+    keys: tuple[str, ...]
 
 
-def _to_jax(t: Tensor) -> np.ndarray:
-    return to_numpy(memory.read(t.detach()).clone())  # a copy, since JAX may share what it is given
+class _Arrays(NamedTuple):
+    """What goes into a layer or comes out of it, or the gradients of those.
+
+    Attributes:
+      sequences: [T, B, features].
+      state: h, and for an LSTM c. Each is [layers * directions, B, H].
+      params: the parameters, in the order of their keys. Results have none.
+    """
+
+    sequences: Any
+    state: Sequence[Any]
+    params: Sequence[Any] = ()
+
+    def flat(self) -> tuple[Any, ...]:
+        return self.sequences, *self.state, *self.params
 
 
-def _in_jax(function: Callable[..., Any], *groups: Sequence[Tensor]) -> list[Tensor]:
-    import jax
+def _forward(network: _Network, lengths: jax.Array, inputs: _Arrays) -> _Arrays:
+    params = dict(zip(network.keys, inputs.params, strict=True))
+    if network.name == "gru":
+        y, h = layers.gru(params, inputs.sequences, inputs.state[0], lengths=lengths)
+        return _Arrays(y, (h,))
+    h, c = inputs.state
+    return _Arrays(*layers.lstm(params, inputs.sequences, (h, c), lengths=lengths))
 
-    with jax.enable_x64(any(t.dtype == torch.float64 for t in groups[0])):
-        results = function(*(tuple(map(_to_jax, group)) for group in groups))
-    return [memory.adopt(to_torch(np.asarray(result))) for result in results]
+
+def _backward(network: _Network, lengths: jax.Array, inputs: _Arrays, cotangents: _Arrays) -> _Arrays:
+    """Runs the layer again, so that a call without a backward pass compiles only the forward one."""
+    _, pull_back = jax.vjp(functools.partial(_forward, network, lengths), inputs)
+    (gradients,) = pull_back(cotangents)
+    return gradients
+
+
+class _Call(NamedTuple):
+    """One call of a layer, on a batch of `steps` steps whose sequences have these `lengths`."""
+
+    network: _Network
+    lengths: list[int]
+    steps: int
+    batch_first: bool
+    is_packed: bool
+
+    def run(self, program: Callable[..., _Arrays], *groups: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Runs `_forward` or `_backward`. Each group of tensors is a flat `_Arrays`."""
+        batch = programs.padded_length(len(self.lengths), least=_FEWEST_SEQUENCES)
+        lengths = _grown(np.array(self.lengths, np.int32), (batch,))
+        inputs = [self._padded(group, batch) for group in groups]
+        with jax.enable_x64(any(t.dtype == torch.float64 for t in groups[0])):
+            results = programs.run(program, self.network, lengths, *inputs)
+        return tuple(memory.adopt(to_torch(result)) for result in self._cropped(results).flat())
+
+    def _padded(self, tensors: Sequence[Tensor], batch: int) -> _Arrays:
+        x, *rest = (to_numpy(read(t.detach()).clone()) for t in tensors)  # JAX may share what it is given
+        if self.is_packed:
+            x = x.reshape(self.steps, len(self.lengths), x.shape[-1])
+        elif self.batch_first:
+            x = x.swapaxes(0, 1)
+        steps = programs.padded_length(self.steps, least=_FEWEST_STEPS)
+        parts = 1 if self.network.name == "gru" else 2
+        state = tuple(_grown(part, (len(part), batch)) for part in rest[:parts])
+        return _Arrays(_grown(x, (steps, batch)), state, tuple(rest[parts:]))
+
+    def _cropped(self, arrays: _Arrays) -> _Arrays:
+        batch = len(self.lengths)
+        x = arrays.sequences[: self.steps, :batch]
+        if self.is_packed:
+            x = x.reshape(self.steps * batch, x.shape[-1])
+        elif self.batch_first:
+            x = x.swapaxes(0, 1)
+        return _Arrays(x, [part[:, :batch] for part in arrays.state], arrays.params)
+
+
+def _grown(x: np.ndarray, leading: Shape) -> np.ndarray:
+    """`x` with zeros after it, so that its first axes have these sizes."""
+    grown = np.zeros((*leading, *x.shape[len(leading) :]), x.dtype)
+    grown[tuple(map(slice, x.shape))] = x
+    return grown
 
 
 class _Layer(torch.autograd.Function):
-    """The backward pass runs the layer again, so that a call without one compiles only the forward pass."""
-
     @staticmethod
-    def forward(context: Any, run: Callable[..., Any], pull_back: Callable[..., Any], *inputs: Tensor) -> Any:
+    def forward(context: Any, call: _Call, *inputs: Tensor) -> tuple[Tensor, ...]:
         context.save_for_backward(*inputs)
-        context.pull_back = pull_back
-        return tuple(_in_jax(run, inputs))
+        context.call = call
+        return call.run(_forward, inputs)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *_in_jax(context.pull_back, context.saved_tensors, cotangents)
+        return None, *context.call.run(_backward, context.saved_tensors, cotangents)
 
 
-@functools.cache
-def _programs(name: str, keys: tuple[str, ...], batch_first: bool) -> list[Callable[..., Any]]:
-    """A layer and its derivative. They take batch_sizes or None, and then the input, state and parameters."""
-    import jax
-
-    from jaxnpu._src.rnn.layers import gru, lstm, lstm_kernel
-
-    def run(sizes: Any, inputs: Any) -> tuple[Any, ...]:
-        x, state = inputs[0], inputs[1 : -len(keys)]
-        params = dict(zip(keys, inputs[-len(keys) :], strict=True))
-        if sizes is not None:
-            return lstm_kernel(params, x, sizes, state)
-        if name == "gru":
-            return gru(params, x, state[0], batch_first=batch_first)
-        y, final = lstm(params, x, state, batch_first=batch_first)
-        return y, *final
-
-    def pull_back(sizes: Any, inputs: Any, cotangents: Any) -> Any:
-        return jax.vjp(functools.partial(run, sizes), inputs)[1](cotangents)[0]
-
-    return [jax.jit(run), jax.jit(pull_back)]
-
-
-def _run(
-    name: str,
-    sizes: list[int] | None,
-    x: Tensor,
-    state: Sequence[Tensor],
-    params: Sequence[Tensor],
-    has_biases: bool,
-    layers: int,
-    dropout: float,
-    train: bool,
-    bidirectional: bool,
-    batch_first: bool = False,
-) -> tuple[Tensor, ...]:
-    from jaxnpu._src.rnn.weights import Architecture
-
-    inputs = (x, *state, *params)
-    check_on_device(name, inputs)
-    keys = tuple(Architecture(0, 0, 0, layers, 1 + bidirectional, has_biases, 0).shapes())
-    if len(keys) != len(params):
+def _run(name: str, inputs: _Arrays, options: _Options, sizes: list[int] | None = None) -> tuple[Tensor, ...]:
+    """The outputs and each part of the final state. With batch `sizes`, the input is packed."""
+    check_on_device(name, inputs.flat())
+    directions = 2 if options.bidirectional else 1
+    keys = tuple(Architecture(0, 0, 0, options.layers, directions, options.has_biases, 0).shapes())
+    if len(keys) != len(inputs.params):
         raise NotImplementedError("an NPU's LSTM has no proj_size")
-    if dropout and train and layers > 1:
+    if options.dropout and options.train and options.layers > 1:
         warn(f"an NPU's {name.upper()} ignores dropout")
-    if sizes is not None and layers > 2:
-        warn("an NPU's packed LSTM is undefined for more than two layers; these are the CPU's values")
-    counts = None if sizes is None else np.array(sizes, np.int32)
-    return _Layer.apply(*(functools.partial(f, counts) for f in _programs(name, keys, batch_first)), *inputs)
+
+    shape = tuple(inputs.sequences.shape)
+    if len(shape) != (3 if sizes is None else 2) or 0 in shape:
+        raise RuntimeError(f"{name} takes [T, B, I] or packed [T*B, I], not empty; got shape {shape}")
+    if sizes is None:
+        steps, batch = (shape[1], shape[0]) if options.batch_first else shape[:2]
+        lengths = [steps] * batch
+    else:
+        steps = len(sizes)
+        lengths = packing.lengths_of(sizes)
+    for part in inputs.state:  # padding would hide a wrong size
+        if part.dim() != 3 or part.shape[1] != len(lengths):
+            raise RuntimeError(
+                f"the state of {len(lengths)} sequences must be [layers * directions, {len(lengths)}, H], "
+                f"got shape {tuple(part.shape)}"
+            )
+    call = _Call(_Network(name, keys), lengths, steps, options.batch_first, is_packed=sizes is not None)
+    return _Layer.apply(call, *inputs.flat())
 
 
-def _lstm_on_packed(data: Tensor, batch_sizes: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    from jaxnpu._src.rnn.lengths import check_batch_sizes
+def gru(x: Tensor, h: Tensor, params: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...]:
+    return _run("gru", _Arrays(x, [h], params), _Options(*options))
 
-    sizes = _sizes(data, batch_sizes)
+
+def lstm(x: Tensor, state: Sequence[Tensor], params: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...]:
+    return _run("lstm", _Arrays(x, state, params), _Options(*options))
+
+
+def packed_lstm(
+    data: Tensor, batch_sizes: Tensor, state: Sequence[Tensor], params: Sequence[Tensor], *rest: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As in `npu.rnn.lstm_kernel`, the outputs are [T, B, ...] if `batch_sizes` is on the device."""
+    options = _Options(*rest)
+    sizes = packing.checked_sizes(data, batch_sizes)
     check_batch_sizes(np.array(sizes), sizes[0], None)
-    y, h, c = _run("lstm", sizes, data, *rest)
-    return y.view(len(sizes), sizes[0], -1).clone() if memory.is_npu(batch_sizes) else y, h, c
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A cell on an NPU takes half inputs with float weights, and computes in the inputs' type."""
-    return linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
-
-
-def _lstm_cell(
-    x: Tensor,
-    state: list[Tensor],
-    w_ih: Tensor,
-    w_hh: Tensor,
-    b_ih: Tensor | None = None,
-    b_hh: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    i, f, g, o = (_linear(x, w_ih, b_ih) + _linear(state[0], w_hh, b_hh)).chunk(4, -1)
-    c = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
-    return o.sigmoid() * c.tanh(), c
-
-
-def _gru_cell(
-    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
-) -> Tensor:
-    r_x, z_x, n_x = _linear(x, w_ih, b_ih).chunk(3, -1)
-    r_h, z_h, n_h = _linear(h, w_hh, b_hh).chunk(3, -1)
-    n = (n_x + (r_x + r_h).sigmoid() * n_h).tanh()
-    return n + (z_x + z_h).sigmoid() * (h - n)
-
-
-def _not_packed(*_: object) -> NoReturn:
-    raise NotImplementedError("of the recurrent layers, only the LSTM is modelled on packed sequences")
-
-
-COMPOSITES: dict[str, Kernel] = {
-    "_pack_padded_sequence": _pack,
-    "_pad_packed_sequence": _pad,
-    "lstm.data": _lstm_on_packed,
-    "lstm.input": functools.partial(_run, "lstm", None),
-    "gru.input": lambda x, h, *rest: _run("gru", None, x, [h], *rest),
-    "lstm_cell": _lstm_cell,
-    "gru_cell": _gru_cell,
-    **dict.fromkeys(("gru.data", "rnn_tanh.data", "rnn_relu.data"), _not_packed),
-}
+    if options.layers > 2:
+        warn("an NPU's packed LSTM is undefined for more than two layers; these are the CPU's values")
+    y, h, c = _run("lstm", _Arrays(data, state, params), options, sizes)
+    if memory.is_npu(batch_sizes):
+        y = y.view(len(sizes), sizes[0], -1).clone()
+    return y, h, c

@@ -6,13 +6,16 @@ from typing import Any, NoReturn
 
 import torch
 
-from jaxnpu._src.torch_device import draws, internals, kernels, recurrent
-from jaxnpu._src.torch_device.fallback import fallback
+from jaxnpu._src.torch_device import internals
+from jaxnpu._src.torch_device.fallback import fallback, run_on_cpu
+from jaxnpu._src.torch_device.generators import UnknownDrawError
 from jaxnpu._src.torch_device.internals import AUTOCAST, AUTOGRAD, BACKEND, Kernel
 from jaxnpu._src.torch_device.moves import as_device_errors
 from jaxnpu._src.torch_device.patches import pinning, runtime, storages
 from jaxnpu._src.torch_device.standin import modules, operators
-from jaxnpu._src.torch_device.state import STATE
+from jaxnpu._src.torch_device.state import count_modelled, count_unmodelled
+from jaxnpu._src.torch_device.table import KERNELS, Level, Row
+from jaxnpu._src.torch_device.turns import in_turn
 
 _LIBRARIES: list[torch.library.Library] = []  # a registration lasts only as long as its library
 # Composites that would look for a device's own convolution, or draw `normal_`, which is another kernel.
@@ -25,52 +28,18 @@ _ALSO_ON_CPU = (
 )
 
 
-def _library(namespace: str, kind: str = "IMPL") -> torch.library.Library:
-    _LIBRARIES.append(torch.library.Library(namespace, kind))
-    return _LIBRARIES[-1]
-
-
-def _counted(name: str, kernel: Kernel) -> Kernel:
-    short = name.partition(".")[0]
-
-    def counted(*args: Any, **kwargs: Any) -> Any:
-        STATE.modelled[short] += 1
-        return kernel(*args, **kwargs)
-
-    return counted
-
-
-def _refuse_autocast(*_: object, **__: object) -> NoReturn:
-    raise NotImplementedError(
-        "autocast is not modelled on the npu device: convert the model and inputs instead"
-    )
-
-
-def _shares_a_kind(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """So `Module.npu` moves each parameter's data, and tied weights stay tied."""
-    return all(
-        t.layout == torch.strided and not t.is_quantized and t.device.type in ("cpu", "npu") for t in (a, b)
-    )
-
-
 def register() -> None:
     internals.claim_device(modules.make_importable())
-    aten, everything = _library("aten"), _library("_")
-    composites = recurrent.COMPOSITES | draws.COMPOSITES
-    checked = {
-        name: as_device_errors()(kernel)
-        for name, kernel in (kernels.KERNELS | draws.KERNELS | composites).items()
-    }
-    table = {name: _counted(name, kernel) for name, kernel in (kernels.VIEWS | checked).items()}
-    table |= draws.COUNTING_THEMSELVES | kernels.UNMODELLED_COMPOSITES
+    aten = _library("aten")
+    everything = _library("_")
     with warnings.catch_warnings(action="ignore"):  # PyTorch warns of each kernel that is overridden
-        for name, kernel in table.items():
+        rows = {name: row for row in KERNELS for name in row.operators.split()}
+        for name, row in rows.items():
+            kernel = _as_row_says(name, row)
             aten.impl(name, kernel, BACKEND)
-        for name in composites | kernels.UNMODELLED_COMPOSITES:
-            aten.impl(name, table[name], AUTOGRAD)
-        for key in (BACKEND, AUTOGRAD):
-            aten.impl("_has_compatible_shallow_copy_type", _shares_a_kind, key)
-        for name in {*internals.composites_with_cpu_kernels(), *_ALSO_ON_CPU} - table.keys():
+            if row.level is Level.COMPOSITE:
+                aten.impl(name, kernel, AUTOGRAD)
+        for name in {*internals.composites_with_cpu_kernels(), *_ALSO_ON_CPU} - rows.keys():
             aten.impl(name, functools.partial(fallback, internals.operator_named(name)), BACKEND)
         for key in ("Conjugate", "Negative"):  # their fallback copies, which would come back here
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
@@ -79,4 +48,56 @@ def register() -> None:
     operators.define(_library("npu", "FRAGMENT"))
     for patches in (storages, pinning, runtime):
         patches.apply()
-    torch.autograd.set_multithreading_enabled(False)  # or backward would run on a thread of the device's
+
+
+def _library(namespace: str, kind: str = "IMPL") -> torch.library.Library:
+    library = torch.library.Library(namespace, kind)
+    _LIBRARIES.append(library)
+    return library
+
+
+def _as_row_says(name: str, row: Row) -> Kernel:
+    """The row's kernel for the overload `name`, with its errors, its counting and its turn around it."""
+    kernel = row.kernel
+    if row.asks_rules:
+        kernel = as_device_errors()(kernel)
+    if row.is_draw:
+        on_cpu = row.on_cpu or functools.partial(run_on_cpu, internals.operator_named(name))
+        kernel = _counted_if_known(name, kernel, on_cpu)
+    elif row.is_counted:
+        kernel = _counted(name, kernel)
+    if row.level is Level.MEMORY:
+        kernel = in_turn(kernel)
+    return kernel
+
+
+def _counted(name: str, kernel: Kernel) -> Kernel:
+    operator, _, _ = name.partition(".")
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        count_modelled(operator)
+        return kernel(*args, **kwargs)
+
+    return counted
+
+
+def _counted_if_known(name: str, kernel: Kernel, on_cpu: Kernel) -> Kernel:
+    operator, _, _ = name.partition(".")
+
+    def drawn(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = kernel(*args, **kwargs)
+        except UnknownDrawError as error:
+            count_unmodelled(operator, f" here ({error})")
+        else:
+            count_modelled(operator)
+            return result
+        return on_cpu(*args, **kwargs)
+
+    return drawn
+
+
+def _refuse_autocast(*_: object, **__: object) -> NoReturn:
+    raise NotImplementedError(
+        "autocast is not modelled on the npu device: convert the model and inputs instead"
+    )

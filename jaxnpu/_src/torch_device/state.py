@@ -23,15 +23,18 @@ class State:
     device_name: str = ""
     strict: bool = False
     library: str = ""
-    modelled: collections.Counter[str] = field(default_factory=collections.Counter)
-    on_cpu: collections.Counter[str] = field(default_factory=collections.Counter)
+    # Not Counters: a new name in one runs Python code, at which another thread could come in between.
+    modelled: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
+    on_cpu: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
     casts: dict[tuple[str, Format, Format], list[int]] = field(default_factory=dict)
     warned: dict[str, None] = field(default_factory=dict)
-    allocated: int = 0
-    peak: int = 0
 
 
 STATE = State()
+
+
+def count_modelled(name: str) -> None:
+    STATE.modelled[name] += 1
 
 
 def count_unmodelled(name: str, reason: str = "") -> None:
@@ -75,8 +78,8 @@ def _operators(title: str, counts: collections.Counter[str]) -> str:
 def print_report() -> None:
     lines = [
         f"jaxnpu modelled an {STATE.device_name}; no NPU was used",
-        _operators("modelled", STATE.modelled),
-        _operators("not modelled, run on the CPU", STATE.on_cpu),
+        _operators("modelled", collections.Counter(STATE.modelled)),
+        _operators("not modelled, run on the CPU", collections.Counter(STATE.on_cpu)),
     ]
     casts = sorted(STATE.casts.items(), key=lambda item: -item[1][1])
     if casts:

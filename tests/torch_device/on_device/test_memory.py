@@ -115,6 +115,41 @@ def test_copies_of_objects_keep_the_tiles():
         assert np.array_equal(stored(same), nz_by_formula(X.numpy(), 16).ravel())
 
 
+@pytest.mark.parametrize(
+    "view", [lambda t: t, lambda t: t.T[3:], lambda t: t.view(torch.int16), torch.nn.Parameter]
+)
+@pytest.mark.parametrize("make", [tiled, X.npu], ids=["tiled", "plain"])
+def test_a_shallow_copy_shares_the_storage_and_leaves_it_alone(make, view):
+    t = make()
+    before = stored(t).copy(), get_npu_format(t), torch_npu.get_storage_size(t)
+    same = copy.copy(view(t))
+    assert np.array_equal(stored(t), before[0])
+    assert (get_npu_format(t), torch_npu.get_storage_size(t)) == before[1:]
+    assert same.data_ptr() == view(t).data_ptr()
+    assert torch.equal(same.cpu(), view(X))
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda x, *statistics: torch.batch_norm_update_stats(x, *statistics, 0.5),
+        lambda x, *statistics: torch.native_batch_norm(x, None, None, *statistics, True, 0.5, 1e-5),
+        lambda x, *statistics: torch.nn.functional.batch_norm(x, *statistics, training=True),
+        lambda x, *statistics: torch.nn.functional.instance_norm(x, *statistics),
+    ],
+)
+@pytest.mark.usefixtures("internal_formats")
+def test_writes_that_no_schema_declares_reach_tiled_statistics(update):
+    x = X.view(2, 5, 10)
+    expected = [torch.zeros(5), torch.ones(5)]
+    statistics = [npu_format_cast(each.npu(), Format.NC1HWC0) for each in expected]
+    assert get_npu_format(statistics[0]) == Format.NC1HWC0
+    update(x, *expected)
+    update(x.npu(), *statistics)
+    assert expected[0].all()
+    torch.testing.assert_close([each.cpu() for each in statistics], expected)
+
+
 def test_memory_is_counted_and_freed():
     before, t = torch.npu.memory_allocated(), tiled()
     assert torch.npu.memory_allocated() - before == 2048

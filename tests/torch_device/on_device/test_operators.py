@@ -53,7 +53,9 @@ def results(op, sample, device, tiled=False):
     leaves = [x for x in tree_leaves(inputs) if isinstance(x, torch.Tensor) and x.requires_grad]
     total = sum(y.abs().sum() for y in outputs if y.requires_grad)
     gradients = torch.autograd.grad(total, leaves, allow_unused=True) if torch.is_tensor(total) else ()
-    return [y.detach().cpu() for y in (*outputs, *gradients) if y is not None]
+    # The inputs are compared too, since a kernel may write to one though its schema does not say so.
+    given = [x for x in tree_leaves(inputs) if isinstance(x, torch.Tensor)]
+    return [y.detach().cpu() for y in (*outputs, *gradients, *given) if y is not None]
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import torch
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.placement.chips import chip_spec
 from jaxnpu._src.torch_device import generators, memory
+from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.patches.wrapping import wrap
 from jaxnpu._src.torch_device.standin import device, operators, tensor_types
@@ -18,7 +19,7 @@ Original = Callable[..., Any]
 
 def _printed(original: Original, t: torch.Tensor, indent: int) -> str:
     """From the host, so that printing counts as no operator."""
-    return original(memory.read(t.detach()) if is_npu(t) else t, indent)
+    return original(read(t.detach()) if is_npu(t) else t, indent)
 
 
 def _profiled_as_cpu(original: Original, *args: Any, **kwargs: Any) -> None:
@@ -62,6 +63,7 @@ def _without_inductor(
 
 
 def apply() -> None:
+    torch.autograd.set_multithreading_enabled(False)  # or backward would run on a thread of the device's
     torch.Generator = generators.Generator
     torch.accelerator.synchronize = device.synchronize
     wrap(torch._tensor_str, "_tensor_str", _printed)

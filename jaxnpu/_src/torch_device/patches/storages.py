@@ -7,11 +7,13 @@ import torch
 
 from jaxnpu._src.io.kinds.torch_npu_labels import Label
 from jaxnpu._src.torch_device import memory
+from jaxnpu._src.torch_device.buffers import Buffer, buffer_of
+from jaxnpu._src.torch_device.internals import view_of
 from jaxnpu._src.torch_device.kernels import resize_storage
-from jaxnpu._src.torch_device.memory import Cell, cell_of, is_npu, on_cpu
+from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.moves import as_device_errors
 from jaxnpu._src.torch_device.patches.wrapping import wrap
-from jaxnpu._src.views.view import View
+from jaxnpu._src.torch_device.turns import in_turn
 
 Storage: TypeAlias = torch.UntypedStorage
 
@@ -21,10 +23,12 @@ def _new(cls: type, *args: Any, **kwargs: Any) -> Storage:
     if device is None or (device := torch.device(device)).type != "npu":
         return torch._C.StorageBase.__new__(cls, *args, **kwargs)
     memory.check_index(device)
-    return memory.on_device(Cell(Storage(*args), None, torch.uint8))
+    return memory.on_device(Buffer(Storage(*args), None, torch.uint8))
 
 
 def _on_device(name: str, method: Callable[..., Any]) -> None:
+    method = in_turn(method)
+
     def either(original: Callable[..., Any], storage: Storage, *args: Any, **kwargs: Any) -> Any:
         return (method if storage.device.type == "npu" else original)(storage, *args, **kwargs)
 
@@ -37,47 +41,55 @@ def _resize(storage: Storage, nbytes: int) -> Storage:
 
 
 def _clone(storage: Storage) -> Storage:
-    cell = cell_of(storage)
-    return memory.on_device(Cell(cell.host.clone(), cell.descriptor, cell.dtype))
+    buffer = buffer_of(storage)
+    return memory.on_device(Buffer(buffer.host.clone(), buffer.descriptor, buffer.dtype))
 
 
 def _to(original: Callable[..., Storage], storage: Storage, *args: Any, **kwargs: Any) -> Storage:
     """A checkpoint's storage is left for its tensor to shape, though the copy described it as bytes."""
     if (moved := original(storage, *args, **kwargs)) is not storage and moved.device.type == "npu":
-        cell_of(moved).descriptor = None
+        buffer_of(moved).descriptor = None
     return moved
 
 
 def _set_from_file(storage: Storage, *args: Any) -> Storage:
     """The old kind of checkpoint fills a storage only after its tensors, and so its format, are rebuilt."""
-    cell = cell_of(storage)
+    buffer = buffer_of(storage)
     values = Storage(getattr(storage, "saved_nbytes", storage.nbytes()))._set_from_file(*args)
-    if cell.is_tiled:
-        cell.tile(values)
-    else:
-        shared = View.whole((min(values.nbytes(), storage.nbytes()),))
-        on_cpu(cell.host, torch.uint8, shared).copy_(on_cpu(values, torch.uint8, shared))
+    buffer.store(values)
     return storage
 
 
-def _get_metadata(original: Callable[..., dict[str, bool]], t: torch.Tensor) -> dict[str, bool]:
+def _labels_of(t: torch.Tensor) -> dict[str, bool]:
     with as_device_errors():
-        return original(t) | (Label.keys(memory.placement_of(t).descriptor) if is_npu(t) else {})
+        return Label.keys(memory.placement_of(t).descriptor)
+
+
+def _get_metadata(original: Callable[..., dict[str, bool]], t: torch.Tensor) -> dict[str, bool]:
+    return original(t) | (_labels_of(t) if is_npu(t) else {})
 
 
 def _set_metadata(original: Callable[..., None], t: torch.Tensor, metadata: dict[str, bool]) -> None:
+    """Puts the plain values that a checkpoint's storage holds into the format that its tensor notes."""
     original(t, metadata)
+    label = Label.among(metadata) if is_npu(t) else None
+    if label is None:
+        return
     storage = t.untyped_storage()
-    if not is_npu(t) or not (label := Label.among(metadata)) or hasattr(storage, "saved_nbytes"):
+    # `copy.copy` rebuilds a tensor over a live storage, and a checkpoint's views share one.
+    if hasattr(storage, "saved_nbytes") or _labels_of(t).keys() <= metadata.keys():
         return
     with as_device_errors():
         stored = storage.nbytes() // t.element_size()
-        descriptor = label.placement(memory.view_of(t), memory.numpy_type(t.dtype), stored).descriptor
-    cell, storage.saved_nbytes = cell_of(storage), storage.nbytes()
-    values, cell.descriptor, cell.dtype = cell.host, descriptor, t.dtype
-    if descriptor.is_internal:
-        memory.replace_memory(storage, memory.new_cell(descriptor, t.dtype).host)
-        cell.tile(values)
+        descriptor = label.placement(view_of(t), memory.numpy_type(t.dtype), stored).descriptor
+    storage.saved_nbytes = storage.nbytes()
+    buffer = buffer_of(storage)
+    values = buffer.host
+    buffer.descriptor = descriptor
+    buffer.dtype = t.dtype
+    if buffer.is_tiled:
+        memory.replace_memory(storage, memory.new_buffer(descriptor, t.dtype).host)
+        buffer.store(values)
 
 
 def apply() -> None:
@@ -86,7 +98,7 @@ def apply() -> None:
     _on_device("new", lambda storage: Storage(device=storage.device))
     _on_device("resize_", _resize)
     _on_device("clone", _clone)
-    _on_device("_write_file", lambda storage, *args: cell_of(storage).untiled()._write_file(*args))
+    _on_device("_write_file", lambda storage, *args: buffer_of(storage).untiled()._write_file(*args))
     _on_device("_set_from_file", _set_from_file)
     wrap(torch._utils, "get_tensor_metadata", _get_metadata)
     wrap(torch._utils, "set_tensor_metadata", _set_metadata)

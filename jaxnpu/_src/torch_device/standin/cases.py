@@ -12,7 +12,7 @@ import torch
 from jaxnpu._src.accuracy.criteria import Judge
 from jaxnpu._src.accuracy.verdict import verdict_on
 from jaxnpu._src.base.arrays import to_numpy
-from jaxnpu._src.torch_device import memory
+from jaxnpu._src.torch_device.aliases import read
 
 
 def run_tests() -> None:
@@ -21,7 +21,7 @@ def run_tests() -> None:
 
 def _on_host(x: Any) -> np.ndarray:
     """Through an alias, so that an assertion counts as no operator."""
-    return to_numpy(memory.read(x.detach()).clone()) if isinstance(x, torch.Tensor) else np.asarray(x)
+    return to_numpy(read(x.detach()).clone()) if isinstance(x, torch.Tensor) else np.asarray(x)
 
 
 def _is_numeric(x: object) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import torch
 
 from jaxnpu._src.placement.chips import Chip, chip_spec
+from jaxnpu._src.torch_device.buffers import USAGE
 from jaxnpu._src.torch_device.generators import DEFAULT
 from jaxnpu._src.torch_device.memory import check_index
 from jaxnpu._src.torch_device.state import STATE, warn
@@ -167,16 +168,16 @@ def set_option(option: Mapping[str, Any]) -> None:
 def memory_allocated(device: DeviceLike = None) -> int:
     """The bytes of all live storages, padding included. A device's allocator rounds each one up."""
     set_device(device)
-    return STATE.allocated
+    return USAGE.allocated
 
 
 def max_memory_allocated(device: DeviceLike = None) -> int:
     set_device(device)
-    return STATE.peak
+    return USAGE.peak
 
 
 def reset_peak_memory_stats(device: DeviceLike = None) -> None:
-    STATE.peak = memory_allocated(device)
+    USAGE.peak = memory_allocated(device)
 
 
 memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated

@@ -14,8 +14,10 @@ from jaxnpu._src.formats.table import ORIGIN_OF
 from jaxnpu._src.placement.allocation import permitted_format, place_new
 from jaxnpu._src.placement.casts import Move
 from jaxnpu._src.torch_device import internals, memory, moves
-from jaxnpu._src.torch_device.memory import cell_of, is_npu, placement_of
-from jaxnpu._src.torch_device.state import STATE, warn
+from jaxnpu._src.torch_device.aliases import write
+from jaxnpu._src.torch_device.buffers import buffer_of
+from jaxnpu._src.torch_device.memory import is_npu, placement_of
+from jaxnpu._src.torch_device.state import STATE, count_modelled, warn
 
 __all__ = [
     "Format",
@@ -45,7 +47,7 @@ _BITS = {row.acl_id: row.bits for row in ELEMENT_TYPES} | {hifloat8 - _ID_OFFSET
 def _check(t: Tensor, name: str) -> None:
     if not is_npu(t):
         raise RuntimeError(f"{name} expects a tensor on the npu device, got {getattr(t, 'device', type(t))}")
-    STATE.modelled[name] += 1
+    count_modelled(name)
 
 
 def _bits(dtype: TypeOrId) -> int:
@@ -58,15 +60,15 @@ def _bits(dtype: TypeOrId) -> int:
 
 def get_npu_format(t: Tensor) -> Format:
     _check(t, "get_npu_format")
-    cell = cell_of(t.untyped_storage())
-    if cell.is_guess:
+    buffer = buffer_of(t.untyped_storage())
+    if buffer.is_guess:
         warn("this format is a guess: an operator that is not modelled made the tensor from a tiled one")
-    return cell.descriptor.format if cell.descriptor else Format.ND
+    return buffer.descriptor.format if buffer.descriptor else Format.ND
 
 
 def get_storage_size(t: Tensor) -> int:
     _check(t, "get_storage_size")
-    descriptor = cell_of(t.untyped_storage()).descriptor or placement_of(t).descriptor
+    descriptor = buffer_of(t.untyped_storage()).descriptor or placement_of(t).descriptor
     return math.prod(descriptor.storage_sizes)
 
 
@@ -118,7 +120,7 @@ def npu_format_cast_(
     if isinstance(acl_format, Tensor):
         for t in (self, acl_format):
             _check(t, "npu_format_cast_")
-        return memory.write(self, acl_format)
+        return write(self, acl_format)
     move = _planned("npu_format_cast_", self, acl_format, customize_dtype, input_dtype)
     with moves.as_device_errors():
         moves.move_in_place(self, [move])
@@ -141,7 +143,7 @@ def empty_with_format(
             f"empty_with_format makes a dense tensor on the npu device, not on {device} or pinned"
         )
     memory.check_index(place)
-    STATE.modelled["empty_with_format"] += 1
+    count_modelled("empty_with_format")
     if format in ORIGIN_OF and (allowed := permitted_format(format, STATE.chip)) != format:
         warn(f"empty_with_format gave no {format}, as on the device while allow_internal_format is off")
         format = allowed
@@ -198,8 +200,8 @@ def npu_stride_copy(
 def _weak_ref_tensor(t: Tensor) -> Tensor:
     """The same bytes and descriptor, under a storage of its own."""
     _check(t, "_weak_ref_tensor")
-    storage = memory.on_device(cell_of(t.untyped_storage()))
-    return internals.point(internals.blank(t.dtype), storage, *memory.view_of(t))
+    storage = memory.on_device(buffer_of(t.untyped_storage()))
+    return internals.point(internals.blank(t.dtype), storage, internals.view_of(t))
 
 
 def _empty_strided_npu(size: Sequence[int], stride: Sequence[int], dtype: torch.dtype) -> Tensor:

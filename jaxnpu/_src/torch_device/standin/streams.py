@@ -1,6 +1,7 @@
 """Streams and events. Every operator has finished when it returns, so nothing ever waits."""
 
 import contextlib
+import contextvars
 import itertools
 import time
 from collections.abc import Iterator
@@ -60,7 +61,7 @@ class Stream(_Finished):
 
 
 _DEFAULT = Stream()
-_CURRENT = [_DEFAULT]
+_CURRENT = contextvars.ContextVar("current_stream", default=_DEFAULT)  # as on a card, each thread has its own
 
 
 def default_stream(device: DeviceLike = None) -> Stream:
@@ -68,11 +69,12 @@ def default_stream(device: DeviceLike = None) -> Stream:
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
-    return _CURRENT[0]
+    return _CURRENT.get()
 
 
 def set_stream(stream: Stream | None) -> None:
-    _CURRENT[0] = stream or _CURRENT[0]
+    if stream is not None:
+        _CURRENT.set(stream)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,89 @@
+"""What a storage on the device owns: host memory that holds the device's bytes, tiles and padding included.
+
+A device tensor is an ordinary `torch.Tensor`, which keeps the view. A `Buffer` on its storage keeps the rest.
+"""
+
+from dataclasses import dataclass
+
+import torch
+
+from jaxnpu._src.placement.descriptor import Descriptor
+from jaxnpu._src.torch_device import internals
+from jaxnpu._src.torch_device.internals import CPU
+from jaxnpu._src.torch_device.tiling import Tiles
+
+
+@dataclass
+class Usage:
+    """The bytes of all live buffers, and the most that there have been."""
+
+    allocated: int = 0
+    peak: int = 0
+
+
+USAGE = Usage()
+
+
+class Buffer:
+    """The bytes of one storage, and how they lie.
+
+    Attributes:
+      host: the CPU storage that holds the bytes.
+      descriptor: None until a tensor gives the bytes a shape.
+      dtype: the type in which the descriptor counts.
+      is_guess: whether the format is that of an operator's result that was not modelled.
+    """
+
+    __slots__ = ("_counted", "descriptor", "dtype", "host", "is_guess")
+
+    def __init__(self, host: torch.UntypedStorage, descriptor: Descriptor | None, dtype: torch.dtype) -> None:
+        self.descriptor = descriptor
+        self.dtype = dtype
+        self.is_guess = False
+        self._counted = 0
+        self.own(host)
+
+    def own(self, host: torch.UntypedStorage) -> None:
+        """Takes `host` in place of the memory that it had."""
+        nbytes = host.nbytes()
+        # Any thread may free a buffer at any time. Python switches threads only at calls, so this has none.
+        USAGE.allocated += nbytes - self._counted
+        USAGE.peak = max(USAGE.peak, USAGE.allocated)
+        self.host = host
+        self._counted = nbytes
+
+    def __del__(self, usage: Usage = USAGE) -> None:  # the module's names are gone at exit
+        usage.allocated -= self._counted
+
+    @property
+    def is_tiled(self) -> bool:
+        return self.descriptor is not None and self.descriptor.is_internal
+
+    @property
+    def tiles(self) -> Tiles:
+        """The way to the elements of a buffer that is tiled."""
+        assert self.descriptor is not None
+        return Tiles(self.host, self.descriptor, self.dtype.itemsize)
+
+    def untiled(self) -> torch.UntypedStorage:
+        """The whole base, row-major and as long as the storage. Of a plain buffer, that is its own memory."""
+        if not self.is_tiled:
+            return self.host
+        base = torch.UntypedStorage(self.host.nbytes())
+        self.tiles.untile(base)
+        return base
+
+    def store(self, base: torch.UntypedStorage) -> None:
+        """Takes the values of a whole base."""
+        if self.is_tiled:
+            self.tiles.tile(base)
+        else:
+            internals.copy_bytes(self.host, base)
+
+
+def buffer_of(storage: torch.UntypedStorage) -> Buffer:
+    try:
+        return storage.npu_buffer
+    except AttributeError:  # PyTorch made this storage itself, over memory that another owns
+        storage.npu_buffer = Buffer(internals.over(storage, CPU), None, torch.uint8)
+        return storage.npu_buffer
