@@ -9,7 +9,7 @@ ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py test
 	tests/cli/test_commands.py tests/plot tests/testing tests/random/philox/test_910b.py::test_figures \
 	tests/rnn/test_ragged.py::test_checkify_reports_bad_traced_lengths_and_nothing_else
 
-.PHONY: demo test test-slow test-newest test-lowest lint site bench docs
+.PHONY: demo test test-slow test-newest test-lowest test-release lint site bench docs
 
 demo: .venv/.has-base
 	$(BIN)/jaxnpu demo
@@ -36,6 +36,10 @@ test-lowest:
 		> .venv-lowest/constraints.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e ".[test-base]"
 	$(ONE_THREAD) .venv-lowest/bin/pytest -q -n 2 $(ACROSS_VERSIONS)
+
+# The last release's tests, against today's package. It needs that commit, so a shallow clone will not do.
+test-release: .venv/.has-test
+	$(ONE_THREAD) $(BIN)/python tools/release_check.py -q -n 2 --dist worksteal -m "not real_data"
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
