@@ -4,6 +4,8 @@ NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 # Two workers on two cores: threads of their own would only wait for each other.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+# Tests spend most of their time in XLA, so its programs are kept between runs, and shared by both workers.
+CACHED := JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
 # What depends most on the versions of other libraries.
 ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py tests/core/test_tiles.py tests/io \
 	tests/cli/test_commands.py tests/plot tests/testing tests/random/philox/test_910b.py::test_figures \
@@ -17,7 +19,7 @@ demo: .venv/.has-base
 # Many tests start a process, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: .venv/.has-test
 	$(BIN)/python -m compileall -q jaxnpu
-	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal
+	$(ONE_THREAD) $(CACHED) $(BIN)/pytest -q -n 2 --dist worksteal
 
 # Tests that are slow, need several GB of memory, or download a public checkpoint.
 test-slow: .venv/.has-test

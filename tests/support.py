@@ -2,10 +2,13 @@
 
 import contextlib
 import hashlib
+import io
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import chex
 import jax
@@ -86,11 +89,32 @@ def seeds(count, quick):
     return [pytest.param(seed, marks=() if seed < quick else pytest.mark.slow) for seed in range(count)]
 
 
-def run(line, status=0, **options):
-    """The output of the installed command."""
-    result = subprocess.run(
-        [Path(sys.executable).with_name("jaxnpu"), *line.split()], capture_output=True, text=True, **options
+def run(line, status=0, cwd="."):
+    """The output of a command line, which runs in this process to share its imports and compilations."""
+    from jaxnpu._src.cli import main
+
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        mock.patch.object(sys, "argv", ["jaxnpu", *line.split()]),
+        mock.patch.object(signal, "signal"),  # pytest keeps its own handlers
+        pytest.raises(SystemExit) as exit,
+    ):
+        main.main()
+    return _checked(
+        line, status, subprocess.CompletedProcess(line, exit.value.code, stdout.getvalue(), stderr.getvalue())
     )
+
+
+def run_installed(line, status=0, **options):
+    """The output of the installed command, for tests of the process itself."""
+    command = [Path(sys.executable).with_name("jaxnpu"), *line.split()]
+    return _checked(line, status, subprocess.run(command, capture_output=True, text=True, **options))
+
+
+def _checked(line, status, result):
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr
     return json.loads(result.stdout) if "--json" in line else result.stdout + result.stderr

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, needs_torch, run
+from tests.support import ROOT, needs_torch, run_installed
 
 pytestmark = pytest.mark.usefixtures("torch_and_a_folder")
 ON_DEVICE = Path(__file__).with_name("on_device")
@@ -51,7 +51,7 @@ with torch.device("cuda"):
 print(__name__, sys.argv[1:], "jax" in sys.modules)
 sys.exit(7)
 """)
-    printed = run("run --chip Ascend910B3 train.py --chip x -h", 7)
+    printed = run_installed("run --chip Ascend910B3 train.py --chip x -h", 7)
     assert "npu:0 True Ascend910B3\n__main__ ['--chip', 'x', '-h'] False" in printed
     assert "not modelled, run on the CPU: 3 calls: sigmoid 3" in printed
     assert "train.py:3: 3 x ND to FRACTAL_NZ, 6,144 bytes" in printed
@@ -73,9 +73,9 @@ def test_refusals():
     Path("old").mkdir()
     Path("old/torch.py").write_text("__version__ = '2.7.1'")
     for folder, message in (("real", "a real torch_npu"), ("old", "this is 2.7.1")):
-        assert message in run("run -m this", 2, env=os.environ | {"PYTHONPATH": folder})
-    assert "no script missing.py" in run("run missing.py", 2)
-    assert "unknown chip" in run("run --chip 911 -m this", 2)
+        assert message in run_installed("run -m this", 2, env=os.environ | {"PYTHONPATH": folder})
+    assert "no script missing.py" in run_installed("run missing.py", 2)
+    assert "unknown chip" in run_installed("run --chip 911 -m this", 2)
 
 
 def test_a_mock_stops_the_run():
