@@ -44,19 +44,19 @@ nav:
   - index.md
   - Guides:
       - tiling.md
-      - testing-without-a-card.md
       - transformations.md
       - porting-an-lstm.md
-      - debugging-a-mismatch.md
       - testing.md
       - sharding.md
+      - testing-without-a-card.md
+      - debugging-a-mismatch.md
   - Reference:
       - glossary.md
-      - formats.md
       - tensors.md
-      - quantised.md
+      - formats.md
       - rnn.md
       - random.md
+      - quantised.md
       - comparing.md
       - files.md
       - command-line.md
