@@ -33,7 +33,7 @@ def run(
 ) -> None:
     """Run a torch_npu program with no card. The exit status is the program's."""
     from jaxnpu._src.torch_device.install import install
-    from jaxnpu._src.torch_device.state import keep_warnings_for_the_report
+    from jaxnpu._src.torch_device.record import keep_warnings_for_the_report
 
     if not module and not Path(program[0]).exists():
         raise FileNotFoundError(f"there is no script {program[0]}; for a module, put -m before its name")

@@ -8,7 +8,7 @@ from torch.nn.functional import linear
 
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.fallback import fallback
-from jaxnpu._src.torch_device.state import count_unmodelled, warn
+from jaxnpu._src.torch_device.record import count_unmodelled, warn
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

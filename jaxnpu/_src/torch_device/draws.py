@@ -27,7 +27,7 @@ from jaxnpu._src.random.uint64 import U64
 from jaxnpu._src.torch_device import memory, moves, programs
 from jaxnpu._src.torch_device.aliases import read, write
 from jaxnpu._src.torch_device.generators import UnknownDrawError, generator_of
-from jaxnpu._src.torch_device.state import STATE
+from jaxnpu._src.torch_device.settings import SETTINGS
 
 _SHORTEST = 4096  # elements that are drawn, since fewer take no less time
 _LONGEST_PADDED = 1 << 22  # elements, far fewer than a block of the slice plan has
@@ -46,7 +46,7 @@ def _planning() -> Iterator[None]:
 
 
 def _request(shape: tuple[int, ...], dtype: torch.dtype, strides: tuple[int, ...] | None = None) -> Request:
-    return Request(parse_device(STATE.chip), shape, parse_dtype(dtype), strides=strides)
+    return Request(parse_device(SETTINGS.chip), shape, parse_dtype(dtype), strides=strides)
 
 
 def _padded(count: int) -> int:
@@ -135,7 +135,7 @@ def randperm(n: int, *, generator: torch.Generator | None = None, out: Tensor) -
     with _planning():
         if n < 0:
             raise ValueError(f"n must not be negative, got {n}")
-        planned = planning.plan_permutation(parse_device(STATE.chip), n, np.dtype(np.int64))
+        planned = planning.plan_permutation(parse_device(SETTINGS.chip), n, np.dtype(np.int64))
     state = _reserved(generator, planned.advance)
     moves.resize(out, (n,))
     if n == 0:

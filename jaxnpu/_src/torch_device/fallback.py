@@ -16,7 +16,7 @@ from jaxnpu._src.torch_device.aliases import Aliases, write
 from jaxnpu._src.torch_device.buffers import buffer_of
 from jaxnpu._src.torch_device.internals import CPU, Operator
 from jaxnpu._src.torch_device.memory import is_npu
-from jaxnpu._src.torch_device.state import count_unmodelled
+from jaxnpu._src.torch_device.record import count_unmodelled
 from jaxnpu._src.torch_device.turns import in_turn
 
 _MAY_STAY_ON_CPU = {"indices", "lengths", "batch_sizes", "input_lengths", "target_lengths"}

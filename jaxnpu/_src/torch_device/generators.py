@@ -10,7 +10,7 @@ import torch
 
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.memory import check_index, npu
-from jaxnpu._src.torch_device.state import warn
+from jaxnpu._src.torch_device.record import warn
 from jaxnpu._src.torch_device.turns import in_turn
 
 _OF_PYTORCH = torch.Generator
@@ -20,10 +20,14 @@ _BY_IDENTITY: "weakref.WeakValueDictionary[int, NpuGenerator]" = weakref.WeakVal
 
 
 class NpuGenerator(torch.Generator):
-    """A CPU generator to PyTorch's C++, which cannot make one for an added device."""
+    """The seed, as `key`, and the offset of the next draw.
+
+    PyTorch's C++ cannot make a generator for an added device, so it takes this one for a CPU's.
+    """
 
     def __init__(self) -> None:
-        self.key, self.offset = _DEFAULT_SEED, 0
+        self.key = _DEFAULT_SEED
+        self.offset = 0
         _BY_IDENTITY[internals.identity(self)] = self
 
     @property
@@ -32,7 +36,9 @@ class NpuGenerator(torch.Generator):
 
     @in_turn
     def manual_seed(self, seed: int) -> Self:
-        self.key, self.offset = _OF_PYTORCH().manual_seed(int(seed)).initial_seed(), 0
+        # PyTorch's own generator checks the range, and makes a negative seed unsigned.
+        self.key = _OF_PYTORCH().manual_seed(int(seed)).initial_seed()
+        self.offset = 0
         return self
 
     def seed(self) -> int:
@@ -76,17 +82,20 @@ class NpuGenerator(torch.Generator):
 
 
 class _AnyGenerator(type(_OF_PYTORCH)):  # type: ignore[misc]
+    """Keeps `isinstance(g, torch.Generator)` true for generators that were made by PyTorch's own class."""
+
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, _OF_PYTORCH)
 
 
 class Generator(torch.Generator, metaclass=_AnyGenerator):
-    """Takes the place of `torch.Generator`."""
+    """Takes the place of `torch.Generator`, so that it can be asked for the npu device."""
 
     def __new__(cls, device: torch.device | str | int | None = "cpu") -> Any:
-        if (device := torch.device("cpu" if device is None else device)).type != "npu":
-            return _OF_PYTORCH(device) if cls is Generator else super().__new__(cls, device)
-        check_index(device)
+        place = torch.device("cpu" if device is None else device)
+        if place.type != "npu":
+            return _OF_PYTORCH(place) if cls is Generator else super().__new__(cls, place)
+        check_index(place)
         return NpuGenerator()
 
 
@@ -94,9 +103,13 @@ DEFAULT = NpuGenerator()
 
 
 def generator_of(given: torch.Generator | None) -> NpuGenerator:
-    if given is not None and internals.identity(given) not in _BY_IDENTITY:
+    """The device's generator that a kernel was given, or the default one."""
+    if given is None:
+        return DEFAULT
+    generator = _BY_IDENTITY.get(internals.identity(given))
+    if generator is None:
         raise RuntimeError(f"Expected a 'npu' device type for generator but found '{given.device.type}'")
-    return DEFAULT if given is None else _BY_IDENTITY[internals.identity(given)]
+    return generator
 
 
 class UnknownDrawError(Exception):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from jaxnpu._src.base.arrays import require
 from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip, ChipLike, chip_spec, parse_chip
-from jaxnpu._src.torch_device.state import STATE, print_report
+from jaxnpu._src.torch_device.report import print_report
+from jaxnpu._src.torch_device.settings import SETTINGS
 
 TESTED_TORCH = ("2.13", "2.14")
 
@@ -28,47 +29,60 @@ def install(chip: ChipLike = DEFAULT_CHIP, *, strict: bool = False) -> None:
       ImportError: if PyTorch is not installed.
       RuntimeError: beside a real torch_npu, with an untested PyTorch, or if another chip was installed.
     """
-    parsed = parse_chip(chip)
-    if STATE.device_name:
-        if parsed.name != STATE.chip.name:
+    family = parse_chip(chip)
+    if SETTINGS.device_name:
+        if family.name != SETTINGS.chip.name:
             raise RuntimeError(
-                f"this process already has a {STATE.chip.name}; start another for a {parsed.name}"
+                f"this process already has a {SETTINGS.chip.name}; start another for a {family.name}"
             )
-        STATE.strict = bool(strict)
+        SETTINGS.strict = bool(strict)
         return
-    if found := _other_torch_npu():
-        raise RuntimeError(
-            f"a real torch_npu or a mock of it is present ({found}); use an environment without"
-        )
+    _refuse_other_torch_npu()
     torch = require("torch", "torch")
-    if ".".join(torch.__version__.split(".")[:2]) not in TESTED_TORCH:
-        raise RuntimeError(
-            f"the npu device uses PyTorch's private interfaces, and is tested only with "
-            f"{' and '.join(TESTED_TORCH)}; this is {torch.__version__}"
-        )
+    _refuse_untested(torch.__version__)
     from jaxnpu._src.torch_device.registration import register  # here, since it imports PyTorch
 
-    spec = chip_spec(parsed)
-    STATE.chip = (
-        chip if isinstance(chip, Chip) else Chip(chip, allow_internal_format=spec.internal_by_default)
-    )
-    STATE.strict, STATE.library = bool(strict), f"{Path(str(torch.__file__)).parent}{os.sep}"
+    if isinstance(chip, Chip):
+        SETTINGS.chip = chip
+    else:
+        SETTINGS.chip = Chip(chip, allow_internal_format=chip_spec(family).internal_by_default)
+    SETTINGS.strict = bool(strict)
+    SETTINGS.torch_folder = f"{Path(str(torch.__file__)).parent}{os.sep}"
     register()
-    # A family's name is no chip's: to torch_npu, a bare Ascend910B is even another generation.
-    is_one_chip = (
-        isinstance(chip, str)
-        and re.fullmatch(r"Ascend\d[\w-]*", chip)
-        and chip[6:] not in (parsed.name, "910C")
-    )
-    STATE.device_name = str(chip) if is_one_chip else spec.example
+    SETTINGS.device_name = _device_name(chip, family)
     atexit.register(print_report)
 
 
-def _other_torch_npu() -> str | None:
+def _refuse_other_torch_npu() -> None:
+    place = None
     try:
         found = importlib.util.find_spec("torch_npu")
     except ValueError:  # a mock has no spec
-        return "imported already"
-    if found is None or (found.origin is None and found.submodule_search_locations):  # a mere folder
-        return None
-    return found.origin or "imported already"
+        place = "imported already"
+    else:
+        is_mere_folder = found is not None and found.origin is None and found.submodule_search_locations
+        if found is not None and not is_mere_folder:
+            place = found.origin or "imported already"
+    if place:
+        raise RuntimeError(
+            f"a real torch_npu or a mock of it is present ({place}); use an environment without"
+        )
+
+
+def _refuse_untested(version: str) -> None:
+    major_and_minor = ".".join(version.split(".")[:2])
+    if major_and_minor not in TESTED_TORCH:
+        raise RuntimeError(
+            f"the npu device uses PyTorch's private interfaces, and is tested only with "
+            f"{' and '.join(TESTED_TORCH)}; this is {version}"
+        )
+
+
+def _device_name(chip: ChipLike, family: Chip) -> str:
+    """The name that was given, if that is one chip's. Otherwise, the name of some chip of the family."""
+    if isinstance(chip, str) and re.fullmatch(r"Ascend\d[\w-]*", chip):
+        # A family's name is no chip's: to torch_npu, a bare Ascend910B is even another generation.
+        names_a_family = chip.removeprefix("Ascend") in (family.name, "910C")
+        if not names_a_family:
+            return chip
+    return chip_spec(family).example

@@ -25,14 +25,16 @@ empty = torch._C._VariableFunctions.empty  # without the wrapper that `patches` 
 
 
 def claim_device(module: ModuleType) -> None:
-    if (name := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+    """Names PyTorch's spare device "npu", with `module` as `torch.npu`."""
+    name = torch._C._get_privateuse1_backend_name()
+    if name != "privateuseone":
         raise RuntimeError(f"PyTorch has room for one added device, and {name!r} has taken it")
     backend_registration._setup_privateuseone_for_python_backend("npu", module)
     backend_registration._generate_storage_methods_for_privateuse1_backend("npu")
 
 
 def cpu_kernel(name: str) -> Kernel:
-    """For an operator that touches no data, and so can be run on a device's tensor as it is."""
+    """The CPU's kernel of an operator that touches no data, and so takes a device's tensor as it is."""
     call = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
     return lambda *args, **kwargs: call(_ON_CPU, *args, **kwargs)
 
@@ -78,6 +80,7 @@ def repoint(storage: torch.UntypedStorage, memory: torch.UntypedStorage) -> None
 
 
 def tensors_on(storage: torch.UntypedStorage) -> int:
+    """How many tensors view a storage."""
     return torch._C._storage_Use_Count(storage._cdata) - 1  # the Python object is a user too
 
 
@@ -91,12 +94,12 @@ def with_lazy_signs(t: torch.Tensor, of: torch.Tensor) -> torch.Tensor:
 
 
 def is_lazy_zeros(t: torch.Tensor) -> bool:
-    """Some backward formulas make zeros that have no storage."""
+    """Whether `t` is zeros without a storage, such as some backward formulas make."""
     return t._is_zerotensor()
 
 
 def identity(generator: torch.Generator) -> int:
-    """A kernel gets another Python object for the same generator."""
+    """A number by which to know a generator, since a kernel gets another Python object for it."""
     return generator._cdata
 
 

@@ -1,6 +1,5 @@
 """The modelled operators that allocate, view, copy and join. Each asks `placement/` where its result lies."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,15 +19,21 @@ from jaxnpu._src.torch_device.fallback import check_on_device
 from jaxnpu._src.torch_device.internals import CPU, Kernel, view_of
 from jaxnpu._src.torch_device.memory import allocate, is_npu, numpy_type, placement_of
 from jaxnpu._src.torch_device.patches.pinning import pinned
-from jaxnpu._src.torch_device.state import STATE, warn
+from jaxnpu._src.torch_device.record import warn
+from jaxnpu._src.torch_device.settings import SETTINGS
 from jaxnpu._src.views.view import strided
 
 
-def _preserves(memory_format: torch.memory_format | None) -> bool:
+def _check_memory_format(memory_format: torch.memory_format | None) -> None:
     if memory_format not in (None, torch.preserve_format, torch.contiguous_format):
         raise RuntimeError(
             f"an NPU takes only torch.contiguous_format and torch.preserve_format, got {memory_format}"
         )
+
+
+def _keeps_strides(memory_format: torch.memory_format | None) -> bool:
+    """Whether a copy keeps the order of its source's axes, as it does by default."""
+    _check_memory_format(memory_format)
     return memory_format is None or preserves_strides(memory_format)
 
 
@@ -40,7 +45,7 @@ def _new(
 
 
 def empty(size: Sequence[int], *, memory_format: torch.memory_format | None = None, **options: Any) -> Tensor:
-    _preserves(memory_format)
+    _check_memory_format(memory_format)
     return _new(place_default(as_shape(size)), **options)
 
 
@@ -63,7 +68,8 @@ def empty_like(
     if options.get("layout") not in (None, torch.strided):
         raise NotImplementedError("the npu device has no sparse tensors")
     source = placement_of(t) if is_npu(t) else Placement(default_descriptor(tuple(t.shape)), view_of(t))
-    return _new(place_like(source, numpy_type(dtype), _preserves(memory_format), STATE.chip), dtype, device)
+    placement = place_like(source, numpy_type(dtype), _keeps_strides(memory_format), SETTINGS.chip)
+    return _new(placement, dtype, device)
 
 
 def to_copy(
@@ -78,32 +84,38 @@ def to_copy(
 ) -> Tensor:
     if layout not in (None, torch.strided):
         raise NotImplementedError("the npu device has no sparse tensors")
-    if dtype == torch.float64 != t.dtype and device is None and layout is None:
+    is_mere_cast = device is None and layout is None
+    if is_mere_cast and dtype == torch.float64 and t.dtype != torch.float64:
         warn("an NPU turns a cast to float64 into one to float32")
         dtype = torch.float32
-    view, dtype = view_of(t), dtype or t.dtype
-    placement = place_transferred(view) if _preserves(memory_format) else place_default(view.shape)
+    dtype = dtype or t.dtype
+    view = view_of(t)
+    placement = place_transferred(view) if _keeps_strides(memory_format) else place_default(view.shape)
     if device is None or device.type == "npu":
         memory.check_index(device)
         return allocate(placement, dtype, read(t))
-    copy = torch.empty_strided(view.shape, placement.view.strides, dtype=dtype, device=device).copy_(read(t))
+    copy = torch.empty_strided(view.shape, placement.view.strides, dtype=dtype, device=device)
+    copy.copy_(read(t))
     return pinned(copy) if non_blocking or pin_memory else copy
 
 
 def clone(t: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
-    placement = place_clone(placement_of(t), numpy_type(t.dtype), _preserves(memory_format), STATE.chip)
+    placement = place_clone(
+        placement_of(t), numpy_type(t.dtype), _keeps_strides(memory_format), SETTINGS.chip
+    )
     return allocate(placement, t.dtype, read(t))
 
 
 def copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
     if is_npu(target):
         descriptors = [buffer_of(t.untyped_storage()).descriptor for t in (source, target) if is_npu(t)]
-        takes_legacy_path(STATE.chip, "copy", *(each.format for each in descriptors if each))
+        # Only its refusal matters here: a chip without legacy operators cannot copy tiles.
+        takes_legacy_path(SETTINGS.chip, "copy", *(each.format for each in descriptors if each))
     return write(target, source)
 
 
 def resize(t: Tensor, size: Sequence[int], *, memory_format: torch.memory_format | None = None) -> Tensor:
-    _preserves(memory_format)
+    _check_memory_format(memory_format)
     return moves.resize(t, size)
 
 
@@ -113,15 +125,15 @@ def set_view(
     """A storage without a descriptor takes the view's shape if the view covers it, and else stays flat."""
     if storage.device.type != "npu":
         raise RuntimeError(f"a tensor on npu:0 cannot be set to a storage on {storage.device}")
-    view, buffer = strided(size, stride or row_major(tuple(size)), offset), buffer_of(storage)
-    if view.size and (needed := (view.offset + view.span) * t.element_size()) > storage.nbytes():
+    view = strided(size, stride or row_major(tuple(size)), offset)
+    needed = (view.offset + view.span) * t.element_size()
+    if view.size and needed > storage.nbytes():
         resize_storage(storage, needed)
-    if (
-        buffer.descriptor is None
-        and view.is_contiguous()
-        and view.size * t.element_size() == storage.nbytes()
-    ):
-        buffer.descriptor, buffer.dtype = default_descriptor(view.shape), t.dtype
+    buffer = buffer_of(storage)
+    covers_storage = view.is_contiguous() and view.size * t.element_size() == storage.nbytes()
+    if buffer.descriptor is None and covers_storage:
+        buffer.descriptor = default_descriptor(view.shape)
+        buffer.dtype = t.dtype
     return internals.point(t, storage, view)
 
 
@@ -139,6 +151,7 @@ def set_empty(t: Tensor) -> Tensor:
 
 
 def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> None:
+    """Resizes a storage as bare bytes, which leaves it without a descriptor."""
     buffer = buffer_of(storage)
     if buffer.is_tiled:
         raise RuntimeError("a tiled storage cannot be resized as bytes; use its tensor's resize_")
@@ -146,27 +159,36 @@ def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> None:
     buffer.descriptor = None
 
 
-def _delivered(
-    compute: Callable[..., Tensor], plan: Callable[[Tensor, Placement | None], Result], out: Tensor | None
-) -> Tensor:
-    values = compute() if out is None else compute(out=internals.empty(0, dtype=out.dtype, device=CPU))
-    result = plan(values, None if out is None else placement_of(out))
-    if out is None:
-        is_plain = result.placement == place_default(tuple(values.shape))
-        return memory.adopt(values) if is_plain else allocate(result.placement, values.dtype, values)
-    moves.move_in_place(out, result.moves)
-    return write(out, values)
+def _empty_like_out(out: Tensor | None) -> dict[str, Tensor]:
+    """The `out=` for a CPU kernel, which then checks and converts the type as it would for the real one."""
+    return {} if out is None else {"out": internals.empty(0, dtype=out.dtype, device=CPU)}
+
+
+def _placement_or_none(out: Tensor | None) -> Placement | None:
+    return None if out is None else placement_of(out)
+
+
+def _delivered(values: Tensor, result: Result, out: Tensor | None) -> Tensor:
+    """Puts CPU values where a rule has placed them: in a new tensor, or in `out` once that has moved."""
+    if out is not None:
+        moves.move_in_place(out, result.moves)
+        return write(out, values)
+    if result.placement == place_default(tuple(values.shape)):
+        return memory.adopt(values)
+    return allocate(result.placement, values.dtype, values)
 
 
 def _joining(join: Callable[..., Tensor], plan: Callable[..., Result]) -> Kernel:
+    """The kernel whose values are those of the CPU's `join`, placed by the rule `plan`."""
+
     def kernel(tensors: list[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
         check_on_device(join.__name__, [*tensors, out])
         inputs = [placement_of(t) for t in tensors]
-        return _delivered(
-            functools.partial(join, list(map(Aliases(tensors).of, tensors)), dim),
-            lambda values, out: plan(inputs, tuple(values.shape), numpy_type(values.dtype), out, STATE.chip),
-            out,
-        )
+        aliases = Aliases(tensors)
+        values = join([aliases.of(t) for t in tensors], dim, **_empty_like_out(out))
+        shape = tuple(values.shape)
+        result = plan(inputs, shape, numpy_type(values.dtype), _placement_or_none(out), SETTINGS.chip)
+        return _delivered(values, result, out)
 
     return kernel
 
@@ -177,14 +199,15 @@ stack = _joining(torch.stack, plan_stack)
 
 def masked_select(t: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     check_on_device("masked_select", [t, mask, out])
-    inputs, flags = [placement_of(t), placement_of(mask)], read(mask)
-    return _delivered(
-        functools.partial(
-            torch.masked_select, read(t), flags.bool() if flags.dtype == torch.uint8 else flags
-        ),
-        lambda values, out: plan_masked_select(inputs, len(values), numpy_type(t.dtype), out, STATE.chip),
-        out,
+    inputs = [placement_of(t), placement_of(mask)]
+    flags = read(mask)
+    if flags.dtype == torch.uint8:  # which an NPU takes for booleans, and the CPU refuses
+        flags = flags.bool()
+    values = torch.masked_select(read(t), flags, **_empty_like_out(out))
+    result = plan_masked_select(
+        inputs, len(values), numpy_type(t.dtype), _placement_or_none(out), SETTINGS.chip
     )
+    return _delivered(values, result, out)
 
 
 def item(t: Tensor) -> Any:

@@ -12,11 +12,13 @@ from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import PLAIN_FORMATS
 from jaxnpu._src.placement.casts import Move, plan_cast
 from jaxnpu._src.placement.copies import plan_resize
+from jaxnpu._src.placement.descriptor import Descriptor
 from jaxnpu._src.torch_device import internals, memory
 from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.buffers import buffer_of
 from jaxnpu._src.torch_device.memory import numpy_type, placement_of
-from jaxnpu._src.torch_device.state import STATE, count_cast, warn
+from jaxnpu._src.torch_device.record import count_cast, warn
+from jaxnpu._src.torch_device.settings import SETTINGS
 from jaxnpu._src.torch_device.turns import in_turn
 from jaxnpu._src.views.view import check_within
 
@@ -44,7 +46,9 @@ def as_device_errors() -> Iterator[None]:
 
 
 def changes_storage(t: torch.Tensor, move: Move) -> bool:
-    old, new = placement_of(t), move.placement
+    """Whether a move rearranges bytes. Between plain formats, it only changes a label."""
+    old = placement_of(t)
+    new = move.placement
     return new != old and (old.descriptor.is_internal or new.descriptor.is_internal)
 
 
@@ -66,29 +70,38 @@ def moved(t: torch.Tensor, move: Move) -> torch.Tensor:
 def move_in_place(t: torch.Tensor, moves: Iterable[Move]) -> None:
     """A plain storage is relabelled or grows, with all its views. To or from tiles, only `t` moves."""
     for move in moves:
-        storage, (new, view) = t.untyped_storage(), move.placement
+        storage = t.untyped_storage()
+        descriptor, view = move.placement
         if changes_storage(t, move):
             if internals.tensors_on(storage) > 1:
                 warn("a cast in place moves only that tensor: its other views keep the old storage")
             storage = moved(t, move).untyped_storage()
-        elif new != placement_of(t).descriptor:
-            if (needed := math.prod(new.storage_sizes) * t.element_size()) > storage.nbytes():
-                memory.resize_storage(storage, needed, t.dtype)
-            buffer = buffer_of(storage)
-            buffer.descriptor, buffer.dtype = new, t.dtype
+        elif descriptor != placement_of(t).descriptor:
+            _relabel(storage, descriptor, t.dtype)
         internals.point(t, storage, view)
+
+
+def _relabel(storage: torch.UntypedStorage, descriptor: Descriptor, dtype: torch.dtype) -> None:
+    """Gives a plain storage another plain descriptor, and grows it if that needs more."""
+    needed = math.prod(descriptor.storage_sizes) * dtype.itemsize
+    if needed > storage.nbytes():
+        memory.resize_storage(storage, needed, dtype)
+    buffer = buffer_of(storage)
+    buffer.descriptor = descriptor
+    buffer.dtype = dtype
 
 
 def resize(t: torch.Tensor, shape: Iterable[int]) -> torch.Tensor:
     with as_device_errors():
-        move_in_place(
-            t, plan_resize(placement_of(t), as_shape(tuple(shape)), numpy_type(t.dtype), STATE.chip)
-        )
+        moves = plan_resize(placement_of(t), as_shape(tuple(shape)), numpy_type(t.dtype), SETTINGS.chip)
+        move_in_place(t, moves)
     return t
 
 
 def planned_cast(t: torch.Tensor, format: FormatLike, c0: int | None) -> Move:
-    buffer, layout = buffer_of(t.untyped_storage()), Layout.parse(format)
+    """The move of a format cast, with a warning wherever a device would not do what was asked."""
+    buffer = buffer_of(t.untyped_storage())
+    layout = Layout.parse(format)
     if buffer.descriptor and buffer.dtype.itemsize != t.element_size():
         warn("a format cast of a view in another element width is reported to fail on a device")
     source = placement_of(t)
@@ -96,11 +109,13 @@ def planned_cast(t: torch.Tensor, format: FormatLike, c0: int | None) -> Move:
         if c0 not in (None, source.descriptor.c0):
             warn(f"a cast to a tensor's own format leaves it as it is, with C0 = {source.descriptor.c0}")
         return Move(source)
-    move = plan_cast(
-        source, layout.with_c0(c0 if layout.spec.tiled else None), numpy_type(t.dtype), STATE.chip
-    )
-    if layout.format not in PLAIN_FORMATS and not move.placement.descriptor.is_internal:
-        is_allowed = STATE.chip.allow_internal_format
-        advice = "" if is_allowed else "; set torch.npu.config.allow_internal_format = True"
-        warn(f"a cast to {layout.format} gave {move.placement.descriptor.format}, as on the device{advice}")
+
+    layout = layout.with_c0(c0 if layout.spec.tiled else None)
+    move = plan_cast(source, layout, numpy_type(t.dtype), SETTINGS.chip)
+    result = move.placement.descriptor
+    if layout.format not in PLAIN_FORMATS and not result.is_internal:
+        message = f"a cast to {layout.format} gave {result.format}, as on the device"
+        if not SETTINGS.chip.allow_internal_format:
+            message += "; set torch.npu.config.allow_internal_format = True"
+        warn(message)
     return move

@@ -6,7 +6,7 @@ from torch import Tensor
 from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.internals import CPU
 from jaxnpu._src.torch_device.memory import is_npu
-from jaxnpu._src.torch_device.state import warn
+from jaxnpu._src.torch_device.record import warn
 
 
 def pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ from jaxnpu._src.rnn.weights import Architecture
 from jaxnpu._src.torch_device import memory, packing, programs
 from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.fallback import check_on_device
-from jaxnpu._src.torch_device.state import warn
+from jaxnpu._src.torch_device.record import warn
 
 _FEWEST_STEPS = 16
 _FEWEST_SEQUENCES = 4

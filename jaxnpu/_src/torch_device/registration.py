@@ -12,8 +12,8 @@ from jaxnpu._src.torch_device.generators import UnknownDrawError
 from jaxnpu._src.torch_device.internals import AUTOCAST, AUTOGRAD, BACKEND, Kernel
 from jaxnpu._src.torch_device.moves import as_device_errors
 from jaxnpu._src.torch_device.patches import pinning, runtime, storages
+from jaxnpu._src.torch_device.record import count_modelled, count_unmodelled
 from jaxnpu._src.torch_device.standin import modules, operators
-from jaxnpu._src.torch_device.state import count_modelled, count_unmodelled
 from jaxnpu._src.torch_device.table import KERNELS, Level, Row
 from jaxnpu._src.torch_device.turns import in_turn
 

@@ -9,6 +9,7 @@ from jaxnpu._src.torch_device.patches.wrapping import FACTORIES, NEW_METHODS, wr
 
 
 def pinned(t: torch.Tensor) -> torch.Tensor:
+    """`t` itself, with its storage marked as pinned."""
     if t.device.type != "cpu":
         raise RuntimeError(f"only a CPU tensor can be pinned, but this is on {t.device}")
     t.untyped_storage().is_marked_pinned = True
@@ -24,13 +25,17 @@ def _pin_memory(t: torch.Tensor, device: object = None) -> torch.Tensor:
 
 
 def _factory(original: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Serves `pin_memory=True`, for which PyTorch would ask the device for an allocator."""
     if not kwargs.get("pin_memory"):
         return original(*args, **kwargs)
-    return pinned(original(*args, **kwargs | {"pin_memory": False}))
+    kwargs["pin_memory"] = False
+    return pinned(original(*args, **kwargs))
 
 
 def apply() -> None:
-    torch.Tensor.is_pinned, torch.Tensor.pin_memory = _is_pinned, _pin_memory
-    for owner, names in ((torch, FACTORIES), (torch.Tensor, NEW_METHODS)):
-        for name in names:
-            wrap(owner, name, _factory)
+    torch.Tensor.is_pinned = _is_pinned
+    torch.Tensor.pin_memory = _pin_memory
+    for name in FACTORIES:
+        wrap(torch, name, _factory)
+    for name in NEW_METHODS:
+        wrap(torch.Tensor, name, _factory)

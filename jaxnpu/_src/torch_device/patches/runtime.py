@@ -11,41 +11,56 @@ from jaxnpu._src.torch_device import generators, memory
 from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.patches.wrapping import wrap
+from jaxnpu._src.torch_device.settings import SETTINGS
 from jaxnpu._src.torch_device.standin import device, operators, tensor_types
-from jaxnpu._src.torch_device.state import STATE
 
 Original = Callable[..., Any]
 
 
 def _printed(original: Original, t: torch.Tensor, indent: int) -> str:
-    """From the host, so that printing counts as no operator."""
+    """Formats the values on the host, so that printing counts as no operator."""
     return original(read(t.detach()) if is_npu(t) else t, indent)
 
 
 def _profiled_as_cpu(original: Original, *args: Any, **kwargs: Any) -> None:
-    original(*args, **kwargs | ({"use_device": None} if kwargs.get("use_device") == "npu" else {}))
+    """The profiler knows no added device, and the work is the CPU's anyway."""
+    if kwargs.get("use_device") == "npu":
+        kwargs["use_device"] = None
+    original(*args, **kwargs)
 
 
 def _type(original: Original, t: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if kind := tensor_types.named(dtype):
+    """Lets `Tensor.type` take `torch.npu.FloatTensor` and its kin."""
+    kind = tensor_types.named(dtype)
+    if kind:
         return t.to(memory.npu(), kind.dtype)
     return original(t, dtype, *args, **kwargs)
 
 
+def _record_stream(original: Original, t: torch.Tensor, stream: object) -> None:
+    """No stream is ever still at work on a tensor of the device."""
+    if not is_npu(t):
+        original(t, stream)
+
+
 def _with_tiled_weights(original: Original, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
     """The chips that compile their operators get convolution and batch-norm weights tiled as they arrive."""
-    was_away = not all(map(is_npu, module.state_dict().values()))
+    was_on_device = all(map(is_npu, module.state_dict().values()))
     result = original(module, *args, **kwargs)
-    for part in module.modules() if was_away else ():
+    if was_on_device:
+        return result
+    for part in module.modules():
         if isinstance(part, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
-            tensors, format = [part.weight, part.bias, part.running_mean, part.running_var], Format.NC1HWC0
+            _tile([part.weight, part.bias, part.running_mean, part.running_var], Format.NC1HWC0)
         elif isinstance(part, torch.nn.Conv2d) and part.groups == 1:
-            tensors, format = [part.weight], Format.FRACTAL_Z
-        else:
-            continue
-        for t in filter(is_npu, tensors):
-            t.data = operators.npu_format_cast(t.data, format)
+            _tile([part.weight], Format.FRACTAL_Z)
     return result
+
+
+def _tile(weights: list[torch.Tensor | None], format: Format) -> None:
+    for weight in weights:
+        if weight is not None and is_npu(weight):
+            weight.data = operators.npu_format_cast(weight.data, format)
 
 
 def _without_hccl(original: Original, backend: object = None, *args: Any, **kwargs: Any) -> Any:
@@ -69,12 +84,10 @@ def apply() -> None:
     wrap(torch._tensor_str, "_tensor_str", _printed)
     wrap(torch.autograd.profiler.profile, "__init__", _profiled_as_cpu)
     wrap(torch.Tensor, "type", _type)
-    wrap(
-        torch.Tensor, "record_stream", lambda original, t, stream: None if is_npu(t) else original(t, stream)
-    )
+    wrap(torch.Tensor, "record_stream", _record_stream)
     wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
     if torch.distributed.is_available():
         wrap(torch.distributed, "init_process_group", _without_hccl)
-    if chip_spec(STATE.chip).jit_compile:
+    if chip_spec(SETTINGS.chip).jit_compile:
         for name in ("npu", "to"):
             wrap(torch.nn.Module, name, _with_tiled_weights)

@@ -19,18 +19,21 @@ Storage: TypeAlias = torch.UntypedStorage
 
 
 def _new(cls: type, *args: Any, **kwargs: Any) -> Storage:
+    """Makes a storage on the device too, for which PyTorch has no allocator."""
     device = kwargs.get("device")
-    if device is None or (device := torch.device(device)).type != "npu":
+    if device is None or torch.device(device).type != "npu":
         return torch._C.StorageBase.__new__(cls, *args, **kwargs)
-    memory.check_index(device)
+    memory.check_index(torch.device(device))
     return memory.on_device(Buffer(Storage(*args), None, torch.uint8))
 
 
 def _on_device(name: str, method: Callable[..., Any]) -> None:
+    """Replaces a method of storages, for those on the device."""
     method = in_turn(method)
 
     def either(original: Callable[..., Any], storage: Storage, *args: Any, **kwargs: Any) -> Any:
-        return (method if storage.device.type == "npu" else original)(storage, *args, **kwargs)
+        chosen = method if storage.device.type == "npu" else original
+        return chosen(storage, *args, **kwargs)
 
     wrap(Storage, name, either)
 
@@ -47,7 +50,8 @@ def _clone(storage: Storage) -> Storage:
 
 def _to(original: Callable[..., Storage], storage: Storage, *args: Any, **kwargs: Any) -> Storage:
     """A checkpoint's storage is left for its tensor to shape, though the copy described it as bytes."""
-    if (moved := original(storage, *args, **kwargs)) is not storage and moved.device.type == "npu":
+    moved = original(storage, *args, **kwargs)
+    if moved is not storage and moved.device.type == "npu":
         buffer_of(moved).descriptor = None
     return moved
 
@@ -55,7 +59,8 @@ def _to(original: Callable[..., Storage], storage: Storage, *args: Any, **kwargs
 def _set_from_file(storage: Storage, *args: Any) -> Storage:
     """The old kind of checkpoint fills a storage only after its tensors, and so its format, are rebuilt."""
     buffer = buffer_of(storage)
-    values = Storage(getattr(storage, "saved_nbytes", storage.nbytes()))._set_from_file(*args)
+    saved_nbytes = getattr(storage, "saved_nbytes", storage.nbytes())  # tiling may have made it longer
+    values = Storage(saved_nbytes)._set_from_file(*args)
     buffer.store(values)
     return storage
 

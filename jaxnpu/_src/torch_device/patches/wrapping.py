@@ -8,6 +8,7 @@ import torch
 from torch.jit import _builtins
 from torch.utils import _device
 
+# The functions and methods that make a tensor, and take `device` and `pin_memory`.
 FACTORIES = (
     *("empty", "zeros", "ones", "full", "rand", "randn", "randint"),
     *(f"{name}_like" for name in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")),
@@ -19,7 +20,10 @@ DeviceContext = _device.DeviceContext
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """`wrapper` gets the original first. TorchScript and `with torch.device` still know the function."""
+    """Replaces a function by `wrapper`, which gets the original as its first argument.
+
+    TorchScript and `with torch.device(...)` know functions by identity, and go on knowing this one.
+    """
     _device._device_constructors()  # lists the originals, once and for all
     original = getattr(owner, name)
 
@@ -27,6 +31,7 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    if owner is torch and (builtin := _builtins._find_builtin(original)):
+    builtin = _builtins._find_builtin(original) if owner is torch else None
+    if builtin:
         _builtins._register_builtin(wrapped, builtin)
     setattr(owner, name, wrapped)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from jaxnpu._src.torch_device.record import warn
+from jaxnpu._src.torch_device.settings import SETTINGS
 from jaxnpu._src.torch_device.standin.device import get_cann_version
 from jaxnpu._src.torch_device.standin.operators import npu_format_cast
-from jaxnpu._src.torch_device.state import STATE, warn
 
 Test = Callable[..., Any]
 Pair = tuple[torch.Tensor, torch.Tensor]
@@ -53,8 +54,11 @@ def create_dtype_tensor(
     if dtype in (torch.float16, torch.float32):
         values = np.random.uniform(min_value, max_value, shape).astype(f"f{dtype.itemsize}")
     else:
-        low, high, kind = (0, 1, "bool") if dtype == torch.bool else (min_value, max_value, "int32")
-        values, npu_format = np.random.randint(low, high + 1, shape).astype(kind), _KEEP_FORMAT
+        if dtype == torch.bool:
+            values = np.random.randint(0, 2, shape).astype(np.bool_)
+        else:
+            values = np.random.randint(min_value, max_value + 1, shape).astype(np.int32)
+        npu_format = _KEEP_FORMAT
     if no_zero:
         values[values == 0] = 1
     return _on_both(values, npu_format, device)
@@ -73,16 +77,17 @@ def check_operators_in_prof(*_: object, **__: object) -> bool:
 
 def SupportedDevices(supported_devices: Sequence[str]) -> Callable[[Test], Test]:
     return unittest.skipUnless(
-        f"Ascend{STATE.chip.name}" in supported_devices, f"only on {supported_devices}"
+        f"Ascend{SETTINGS.chip.name}" in supported_devices, f"only on {supported_devices}"
     )
+
+
+def _version_numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".") if part.isdigit()]
 
 
 def SkipIfNotGteCANNVersion(base_version: str, module: str = "CANN") -> Callable[[Test], Test]:
-    ours, needed = (
-        [int(part) for part in text.split(".") if part.isdigit()]
-        for text in (get_cann_version(), base_version)
-    )
-    return unittest.skipIf(ours < needed, f"needs CANN {base_version}")
+    is_too_old = _version_numbers(get_cann_version()) < _version_numbers(base_version)
+    return unittest.skipIf(is_too_old, f"needs CANN {base_version}")
 
 
 def skipIfUnsupportMultiNPU(npu_number_needed: int) -> Callable[[Test], Test]:
@@ -90,6 +95,8 @@ def skipIfUnsupportMultiNPU(npu_number_needed: int) -> Callable[[Test], Test]:
 
 
 def _varying(parameter: str) -> Callable[..., Callable[[Test], Test]]:
+    """A decorator that notes on a test the values that this parameter is to take."""
+
     def over(*values: object) -> Callable[[Test], Test]:
         def mark(test: Test) -> Test:
             vars(test).setdefault("npu_cases", {})[parameter] = values
@@ -100,28 +107,29 @@ def _varying(parameter: str) -> Callable[..., Callable[[Test], Test]]:
     return over
 
 
-Dtypes, Formats = _varying("dtype"), _varying("format")
+Dtypes = _varying("dtype")
+Formats = _varying("format")
 
 
 def instantiate_tests(cls: type) -> type:
     """Replaces each test that `Dtypes` or `Formats` marked by one for each combination."""
     for name, test in list(vars(cls).items()):
-        if cases := dict(sorted(getattr(test, "npu_cases", {}).items())):
-            delattr(cls, name)
-            for values in itertools.product(*cases.values()):
-                chosen = dict(zip(cases, values, strict=True)) | {"device": "npu"}
-                given = {
-                    each: chosen[key]
-                    for each in inspect.signature(test).parameters
-                    for key in chosen
-                    if key in each
-                }
-                suffix = "".join(f"_{str(value).removeprefix('torch.')}" for value in values)
-                setattr(cls, name + suffix, _with_arguments(test, given))
+        cases = dict(sorted(getattr(test, "npu_cases", {}).items()))
+        if not cases:
+            continue
+        delattr(cls, name)
+        for values in itertools.product(*cases.values()):
+            chosen = dict(zip(cases, values, strict=True)) | {"device": "npu"}
+            suffix = "".join(f"_{str(value).removeprefix('torch.')}" for value in values)
+            setattr(cls, name + suffix, _with_arguments(test, chosen))
     return cls
 
 
-def _with_arguments(test: Test, given: dict[str, object]) -> Test:
+def _with_arguments(test: Test, chosen: dict[str, object]) -> Test:
+    """A test whose parameters are filled in. One named `npu_format` takes what was chosen for "format"."""
+    parameters = inspect.signature(test).parameters
+    given = {name: value for name in parameters for key, value in chosen.items() if key in name}
+
     @functools.wraps(test)
     def case(self: unittest.TestCase) -> Any:
         return test(self, **given)

@@ -20,7 +20,7 @@ def run_tests() -> None:
 
 
 def _on_host(x: Any) -> np.ndarray:
-    """Through an alias, so that an assertion counts as no operator."""
+    """The values as an array. A tensor is read through an alias, so that this counts as no operator."""
     return to_numpy(read(x.detach()).clone()) if isinstance(x, torch.Tensor) else np.asarray(x)
 
 
@@ -31,32 +31,37 @@ def _is_numeric(x: object) -> bool:
 def _differs(x: Any, y: Any, tolerance: float) -> str | None:
     """How two nests of tensors, storages, numbers and other values differ, if they do."""
     if _is_numeric(x) and _is_numeric(y):
-        a, b = _on_host(x), _on_host(y)
-        one_number = a.size == b.size == 1 and any(
-            isinstance(side, numbers.Number | np.bool_) for side in (x, y)
-        )
-        if a.shape != b.shape and not one_number:
-            return f"the shapes are {a.shape} and {b.shape}"
-        if a.dtype != b.dtype and a.dtype.kind == b.dtype.kind == "f":
-            b = b.astype(a.dtype) if isinstance(y, torch.Tensor) and a.itemsize > 2 else b
-        return (
-            None
-            if _agree(a, b, Judge("allclose", (0, tolerance)))
-            else f"{x} and {y} differ by over {tolerance}"
-        )
+        return _numbers_differ(x, y, tolerance)
     if isinstance(x, Mapping) and isinstance(y, Mapping) and x.keys() == y.keys():
-        x, y = list(x.values()), [y[key] for key in x]
-    nests = [
-        isinstance(side, Iterable | torch.TypedStorage | torch.UntypedStorage)
-        and isinstance(side, Sized)
-        and not isinstance(side, str | bytes | Set | Mapping)
-        for side in (x, y)
-    ]
-    if not all(nests):
+        y = [y[key] for key in x]
+        x = list(x.values())
+    if not (_is_nest(x) and _is_nest(y)):
         return None if x == y else f"{x!r} is not {y!r}"
     if len(x) != len(y):
         return f"the lengths are {len(x)} and {len(y)}"
-    return next(filter(None, (_differs(a, b, tolerance) for a, b in zip(x, y, strict=True))), None)
+    differences = (_differs(a, b, tolerance) for a, b in zip(x, y, strict=True))
+    return next(filter(None, differences), None)
+
+
+def _is_nest(x: object) -> bool:
+    """Whether it is compared item by item, in order."""
+    has_items = isinstance(x, Iterable | torch.TypedStorage | torch.UntypedStorage) and isinstance(x, Sized)
+    return has_items and not isinstance(x, str | bytes | Set | Mapping)
+
+
+def _numbers_differ(x: Any, y: Any, tolerance: float) -> str | None:
+    a = _on_host(x)
+    b = _on_host(y)
+    # A bare number may stand for a tensor of one element, in any shape.
+    has_bare_number = any(isinstance(side, numbers.Number | np.bool_) for side in (x, y))
+    if a.shape != b.shape and not (has_bare_number and a.size == b.size == 1):
+        return f"the shapes are {a.shape} and {b.shape}"
+    are_floats = a.dtype.kind == b.dtype.kind == "f"
+    if are_floats and isinstance(y, torch.Tensor) and a.itemsize > 2:
+        b = b.astype(a.dtype)
+    if _agree(a, b, Judge("allclose", (0, tolerance))):
+        return None
+    return f"{x} and {y} differ by over {tolerance}"
 
 
 def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
@@ -94,7 +99,8 @@ class TestCase(unittest.TestCase):
         """The third argument is an absolute tolerance, or a message."""
         if exact_dtype and isinstance(x, torch.Tensor):
             super().assertEqual(x.dtype, y.dtype, message)
-        if difference := self._difference(x, y, prec):
+        difference = self._difference(x, y, prec)
+        if difference:
             self.fail(f"{difference}. {prec if isinstance(prec, str) else message or msg}")
 
     def assertNotEqual(  # type: ignore[override]
@@ -118,14 +124,17 @@ class TestCase(unittest.TestCase):
             for pair in zip(x, y, strict=True):
                 self.assertRtolEqual(*pair, prec, prec16, auto_trans_dtype, message)
             return
-        a, b = _on_host(x), _on_host(y)
+        a = _on_host(x)
+        b = _on_host(y)
         if auto_trans_dtype or isinstance(x, Sequence):
             a = a.astype(b.dtype)
-        b = b.astype(a.dtype) if isinstance(y, Sequence) else b
+        if isinstance(y, Sequence):
+            b = b.astype(a.dtype)
         super().assertEqual((a.shape, a.dtype), (b.shape, b.dtype), message)
         limit = prec16 if a.dtype.name in ("float16", "bfloat16") else prec
         if a.dtype.kind in "iu" and not np.array_equal(a, b):  # upstream forgives integers too
-            a, b = a.astype(np.float64), b.astype(np.float64)
+            a = a.astype(np.float64)
+            b = b.astype(np.float64)
         if not _agree(a, b, Judge("torch_npu", limit=limit)):
             self.fail(message or f"the values differ by more than {limit}:\n{x}\nand\n{y}")
 

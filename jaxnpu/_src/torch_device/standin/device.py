@@ -12,7 +12,8 @@ from jaxnpu._src.placement.chips import Chip, chip_spec
 from jaxnpu._src.torch_device.buffers import USAGE
 from jaxnpu._src.torch_device.generators import DEFAULT
 from jaxnpu._src.torch_device.memory import check_index
-from jaxnpu._src.torch_device.state import STATE, warn
+from jaxnpu._src.torch_device.record import warn
+from jaxnpu._src.torch_device.settings import SETTINGS
 
 __all__ = [
     "config",
@@ -56,7 +57,8 @@ DeviceLike: TypeAlias = torch.device | str | int | None
 def _get_device_index(device: DeviceLike, optional: bool = False, allow_cpu: bool = False) -> int:
     if isinstance(device, int):
         return device
-    if (place := torch.device("npu" if device is None else device)).type != "npu":
+    place = torch.device("npu" if device is None else device)
+    if place.type != "npu":
         if allow_cpu and place.type == "cpu":
             return -1
         raise ValueError(f"Expected a npu device, but got: {device}")
@@ -64,6 +66,7 @@ def _get_device_index(device: DeviceLike, optional: bool = False, allow_cpu: boo
 
 
 def set_device(device: DeviceLike) -> None:
+    """There is only one to choose, so this only refuses the others. A negative index means no change."""
     check_index(torch.device("npu", max(0, _get_device_index(device))))
 
 
@@ -106,7 +109,7 @@ def current_device() -> int:
 
 def get_device_name(device: DeviceLike = None) -> str:
     set_device(device)
-    return STATE.device_name
+    return SETTINGS.device_name
 
 
 def get_device_properties(device: DeviceLike = None) -> SimpleNamespace:
@@ -120,11 +123,14 @@ def get_cann_version(module: str = "CANN") -> str:
 
 
 def is_bf16_supported(including_emulation: bool = False) -> bool:
-    return chip_spec(STATE.chip).aclnn_cast  # the 910B brought both
+    return chip_spec(SETTINGS.chip).aclnn_cast  # the chips that have this cast are those with bfloat16
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    return [torch.float16, torch.float32] + [torch.bfloat16] * is_bf16_supported()
+    dtypes = [torch.float16, torch.float32]
+    if is_bf16_supported():
+        dtypes.append(torch.bfloat16)
+    return dtypes
 
 
 class _Config:
@@ -132,24 +138,24 @@ class _Config:
 
     @property
     def allow_internal_format(self) -> bool:
-        return STATE.chip.allow_internal_format
+        return SETTINGS.chip.allow_internal_format
 
     @allow_internal_format.setter
     def allow_internal_format(self, allowed: bool) -> None:
-        STATE.chip = Chip(STATE.chip.name, allow_internal_format=bool(allowed))
-        if allowed and not STATE.chip.allow_internal_format:
-            warn(f"the {STATE.chip.name} keeps allow_internal_format off")
+        SETTINGS.chip = Chip(SETTINGS.chip.name, allow_internal_format=bool(allowed))
+        if allowed and not SETTINGS.chip.allow_internal_format:
+            warn(f"the {SETTINGS.chip.name} keeps allow_internal_format off")
 
 
 config = _Config()
 
 
 def is_jit_compile_false() -> bool:
-    return not chip_spec(STATE.chip).jit_compile
+    return not chip_spec(SETTINGS.chip).jit_compile
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
-    if bool(jit_compile) == is_jit_compile_false():
+    if bool(jit_compile) != chip_spec(SETTINGS.chip).jit_compile:
         warn(
             f"jit_compile={jit_compile} is not modelled: formats and strides stay those of the chip's default"
         )
@@ -180,9 +186,13 @@ def reset_peak_memory_stats(device: DeviceLike = None) -> None:
     USAGE.peak = memory_allocated(device)
 
 
-memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
+# Nothing is cached, so no more is reserved than is allocated.
+memory_reserved = memory_allocated
+max_memory_reserved = max_memory_allocated
+
 default_generators = (DEFAULT,)
-initial_seed, seed, seed_all = DEFAULT.initial_seed, DEFAULT.seed, DEFAULT.seed
+initial_seed = DEFAULT.initial_seed
+seed = seed_all = DEFAULT.seed
 
 
 def manual_seed(seed: int) -> None:

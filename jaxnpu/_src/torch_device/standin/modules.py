@@ -1,5 +1,6 @@
 """The table of torch_npu's modules, and the importer that builds them."""
 
+import functools
 import importlib
 import importlib.abc
 import importlib.machinery
@@ -19,7 +20,12 @@ def _exported(*modules: ModuleType) -> dict[str, Any]:
 
 def _of(name: str, *names: str) -> Callable[[], dict[str, Any]]:
     """Names from a file of this folder, which is imported only when they are asked for."""
-    return lambda: {each: getattr(importlib.import_module(f"{__package__}.{name}"), each) for each in names}
+
+    def contents() -> dict[str, Any]:
+        module = importlib.import_module(f"{__package__}.{name}")
+        return {each: getattr(module, each) for each in names}
+
+    return contents
 
 
 def _transfer() -> dict[str, Any]:
@@ -27,6 +33,7 @@ def _transfer() -> dict[str, Any]:
     return {}
 
 
+# For each module, a function that gives its names when it is first imported.
 _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "torch_npu": lambda: _exported(operators) | {"__version__": str(torch.__version__).partition("+")[0]},
     "torch_npu._C": lambda: operators.INTERNAL,
@@ -55,7 +62,10 @@ _REFUSED = ("npu_", "_npu_", "NPUGraph", "graph", "make_graphed_callables")
 
 
 def _missing(module: str, name: str) -> Any:
-    """Libraries import operators that they may never call, so those raise only when called."""
+    """What a module gives for a name that it lacks.
+
+    Libraries import operators that they may never call, so those raise only when called.
+    """
     if f"{module}.{name}" in _MODULES:
         return importlib.import_module(f"{module}.{name}")
     message = f"{module}.{name} is not modelled by jaxnpu's stand-in for torch_npu"
@@ -75,9 +85,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if name in _MODULES else None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(
-            _MODULES[module.__name__](), __getattr__=lambda name: _missing(module.__name__, name)
-        )
+        names = vars(module)
+        names.update(_MODULES[module.__name__]())
+        names["__getattr__"] = functools.partial(_missing, module.__name__)
 
 
 def make_importable() -> ModuleType:

@@ -17,7 +17,8 @@ from jaxnpu._src.torch_device import internals, memory, moves
 from jaxnpu._src.torch_device.aliases import write
 from jaxnpu._src.torch_device.buffers import buffer_of
 from jaxnpu._src.torch_device.memory import is_npu, placement_of
-from jaxnpu._src.torch_device.state import STATE, count_modelled, warn
+from jaxnpu._src.torch_device.record import count_modelled, warn
+from jaxnpu._src.torch_device.settings import SETTINGS
 
 __all__ = [
     "Format",
@@ -40,11 +41,15 @@ TypeOrId: TypeAlias = torch.dtype | int
 
 # torch_npu numbers a type that PyTorch lacks by its id in CANN, plus this.
 _ID_OFFSET = 256
-hifloat8, float8_e8m0fnu, float4_e2m1fn_x2 = (_ID_OFFSET + id for id in (34, 37, 40))
+hifloat8 = _ID_OFFSET + 34
+float8_e8m0fnu = _ID_OFFSET + 37
+float4_e2m1fn_x2 = _ID_OFFSET + 40
+_BLOCK_BITS = 256  # `customize_dtype` asks for the C0 at which a block of that type has this size
 _BITS = {row.acl_id: row.bits for row in ELEMENT_TYPES} | {hifloat8 - _ID_OFFSET: 8}
 
 
 def _check(t: Tensor, name: str) -> None:
+    """Refuses a tensor that is not on the device, and counts the call of the function `name`."""
     if not is_npu(t):
         raise RuntimeError(f"{name} expects a tensor on the npu device, got {getattr(t, 'device', type(t))}")
     count_modelled(name)
@@ -53,7 +58,8 @@ def _check(t: Tensor, name: str) -> None:
 def _bits(dtype: TypeOrId) -> int:
     if isinstance(dtype, torch.dtype):
         return 4 if dtype == torch.float4_e2m1fn_x2 else element_type(dtype).bits
-    if (bits := _BITS.get(dtype % _ID_OFFSET)) is None:
+    bits = _BITS.get(dtype % _ID_OFFSET)
+    if bits is None:
         raise RuntimeError(f"{dtype} is the id of no type that is modelled")
     return bits
 
@@ -81,8 +87,10 @@ def _planned(
         raise NotImplementedError("an input_dtype of another width, such as four bits, is not modelled")
     if isinstance(format, str):
         raise TypeError(f"acl_format must be a torch_npu.Format or its number, got {format!r}")
-    c0 = None if customize_dtype is None else 256 // _bits(customize_dtype)
-    return moves.planned_cast(t, get_npu_format(format) if isinstance(format, Tensor) else format, c0)
+    if isinstance(format, Tensor):
+        format = get_npu_format(format)
+    c0 = None if customize_dtype is None else _BLOCK_BITS // _bits(customize_dtype)
+    return moves.planned_cast(t, format, c0)
 
 
 class _Cast(torch.autograd.Function):
@@ -137,14 +145,16 @@ def empty_with_format(
     pin_memory: bool | None = None,
     acl_format: int = Format.ND,
 ) -> Tensor:
-    place, format = torch.device(device or "npu"), parse_format(acl_format)
+    place = torch.device(device or "npu")
+    format = parse_format(acl_format)
     if place.type != "npu" or layout not in (None, torch.strided) or pin_memory:
         raise RuntimeError(
             f"empty_with_format makes a dense tensor on the npu device, not on {device} or pinned"
         )
     memory.check_index(place)
     count_modelled("empty_with_format")
-    if format in ORIGIN_OF and (allowed := permitted_format(format, STATE.chip)) != format:
+    allowed = permitted_format(format, SETTINGS.chip) if format in ORIGIN_OF else format
+    if allowed != format:
         warn(f"empty_with_format gave no {format}, as on the device while allow_internal_format is off")
         format = allowed
     dtype = dtype or torch.get_default_dtype()
@@ -152,7 +162,9 @@ def empty_with_format(
 
 
 def _copied(t: Tensor, out: Tensor | None = None) -> Tensor:
-    return t.clone(memory_format=torch.contiguous_format) if out is None else out.resize_(t.shape).copy_(t)
+    if out is None:
+        return t.clone(memory_format=torch.contiguous_format)
+    return out.resize_(t.shape).copy_(t)
 
 
 def npu_dtype_cast(self: Tensor, dtype: TypeOrId, input_dtype: TypeOrId | None = None) -> Tensor:
@@ -212,7 +224,7 @@ INTERNAL = {function.__name__: function for function in (_weak_ref_tensor, _empt
 
 
 def define(library: torch.library.Library) -> None:
-    """Those that programs also reach through `torch.ops.npu`."""
+    """Defines the functions that programs also reach through `torch.ops.npu`."""
     for function, signature in (
         (npu_format_cast, "(Tensor self, int acl_format, *, int? customize_dtype=None) -> Tensor"),
         (npu_dtype_cast, "(Tensor self, ScalarType dtype) -> Tensor"),

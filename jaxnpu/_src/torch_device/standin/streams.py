@@ -56,7 +56,8 @@ class Stream(_Finished):
             set_device(device)
 
     def record_event(self, event: Event | None = None) -> Event:
-        (event := event or Event()).record()
+        event = event or Event()
+        event.record()
         return event
 
 

@@ -8,6 +8,8 @@ from jaxnpu._src.torch_device.memory import is_npu
 
 
 class TensorType(type):
+    """The class of `torch.npu.FloatTensor`, which makes such tensors and knows them in `isinstance`."""
+
     dtype: torch.dtype
 
     def __instancecheck__(cls, instance: Any) -> bool:
@@ -18,6 +20,8 @@ class TensorType(type):
 
 
 class StorageType(type):
+    """The same for `torch.npu.FloatStorage`."""
+
     dtype: torch.dtype
 
     def __instancecheck__(cls, instance: Any) -> bool:
@@ -29,13 +33,18 @@ class StorageType(type):
 
 
 _NAMES = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double")
-BY_NAME = {
-    name + ending: kind(
-        name + ending, (), {"dtype": getattr(torch, f"{name}Tensor").dtype, "__module__": "torch.npu"}
-    )
-    for name in _NAMES
-    for ending, kind in (("Tensor", TensorType), ("Storage", StorageType))
-}
+
+
+def _types() -> dict[str, type]:
+    types: dict[str, type] = {}
+    for name in _NAMES:
+        attributes = {"dtype": getattr(torch, f"{name}Tensor").dtype, "__module__": "torch.npu"}
+        types[f"{name}Tensor"] = TensorType(f"{name}Tensor", (), attributes)
+        types[f"{name}Storage"] = StorageType(f"{name}Storage", (), attributes)
+    return types
+
+
+BY_NAME = _types()
 
 
 def named(kind: object) -> TensorType | None:

@@ -12,6 +12,7 @@ from jaxnpu._src.torch_device.standin import device, streams, tensor_types
 
 
 def _renamed(value: Any) -> Any:
+    """An argument with the npu device wherever it names a CUDA device."""
     if isinstance(value, str | torch.device) and re.fullmatch(r"cuda(:\d+)?", str(value)):
         name = str(value).replace("cuda", "npu")
         return name if isinstance(value, str) else torch.device(name)
@@ -27,12 +28,10 @@ def _on_npu(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def transfer_to_npu() -> None:
     for name in (*FACTORIES, "load", "set_default_device"):
         wrap(torch, name, _on_npu)
-    for owner, name in (
-        (torch.nn.Module, "to"),
-        (torch.nn.Module, "to_empty"),
-        *((torch.Tensor, name) for name in ("to", *NEW_METHODS)),
-    ):
-        wrap(owner, name, _on_npu)
+    for name in ("to", "to_empty"):
+        wrap(torch.nn.Module, name, _on_npu)
+    for name in ("to", *NEW_METHODS):
+        wrap(torch.Tensor, name, _on_npu)
     wrap(DeviceContext, "__init__", _on_npu)
     wrap(torch.Generator, "__new__", _on_npu)
     for owner in (torch.Tensor, torch.nn.Module):
@@ -40,6 +39,7 @@ def transfer_to_npu() -> None:
         wrap(owner, "cuda", _on_npu)
     torch.Tensor.is_cuda = property(is_npu)
     for name in (*device.__all__, *streams.__all__, *tensor_types.BY_NAME):
-        setattr(torch.cuda, name, getattr(torch.npu, name))
-        if callable(getattr(torch.npu, name)) and name.islower():
+        value = getattr(torch.npu, name)
+        setattr(torch.cuda, name, value)
+        if callable(value) and name.islower():  # a wrapper would spoil a class for `isinstance`
             wrap(torch.cuda, name, _on_npu)

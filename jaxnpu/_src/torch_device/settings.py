@@ -1,0 +1,25 @@
+"""What the device was installed as. There is one device in a process, so there is one set of settings."""
+
+from dataclasses import dataclass, field
+
+from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip
+
+
+@dataclass
+class Settings:
+    """The defaults stand until `install` is called.
+
+    Attributes:
+      chip: the chip that is modelled, with the program's present choice of `allow_internal_format`.
+      device_name: what `torch.npu.get_device_name` gives. It is empty until the device is installed.
+      strict: whether an operator that is not modelled raises, instead of running on the CPU.
+      torch_folder: where PyTorch's files are, so that a warning can point past them at the user's line.
+    """
+
+    chip: Chip = field(default_factory=lambda: Chip(DEFAULT_CHIP))
+    device_name: str = ""
+    strict: bool = False
+    torch_folder: str = ""
+
+
+SETTINGS = Settings()
