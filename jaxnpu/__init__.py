@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 
 __getattr__, _, _names = _lazy_loader.attach_stub(__name__, __file__)
 # Without the submodules, so that `import *` does not hide Python's own `random` and `typing`.
-_MODULES = ("plot", "quant", "random", "rnn", "testing", "torch_device", "tree", "typing")
+_MODULES = ("ops", "plot", "quant", "random", "rnn", "testing", "torch_device", "tree", "typing")
 __all__ = [name for name in _names if name not in _MODULES]
 
 

@@ -1,3 +1,4 @@
+from . import ops as ops
 from . import plot as plot
 from . import quant as quant
 from . import random as random

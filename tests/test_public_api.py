@@ -82,6 +82,7 @@ def test_the_reference_has_every_module():
 def test_the_package_shows_only_its_public_names():
     assert set(dir(npu)) == {
         *npu.__all__,
+        "ops",
         "plot",
         "quant",
         "random",

@@ -1,0 +1,3 @@
+"""The operators of the family "attention"."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The operators of the family "caches"."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The operators of the family "experts"."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The operators of the family "inference"."""
+
+__all__: list[str] = []

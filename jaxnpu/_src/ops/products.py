@@ -1,0 +1,3 @@
+"""The operators of the family "products"."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The operators of the family "quantisers"."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The operators of the family "recurrent"."""
+
+__all__: list[str] = []

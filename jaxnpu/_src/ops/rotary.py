@@ -1,0 +1,3 @@
+"""The operators of the family "rotary"."""
+
+__all__: list[str] = []
