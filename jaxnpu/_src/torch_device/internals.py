@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import backend_registration
 
@@ -55,6 +56,13 @@ def view_of(t: torch.Tensor) -> View:
 def on_cpu(memory: torch.UntypedStorage, dtype: torch.dtype, view: View) -> torch.Tensor:
     """A CPU tensor over `memory`."""
     return empty(0, dtype=dtype, device=CPU).set_(memory, view.offset, view.shape, view.strides)
+
+
+def as_vector(memory: torch.UntypedStorage, width: int) -> np.ndarray:
+    """A CPU storage as a NumPy vector of words of `width` bytes, which keeps it alive."""
+    borrowed = over(memory, CPU)  # `Tensor.numpy` would forbid any later resize of the storage itself
+    borrowed.owner = memory
+    return on_cpu(borrowed, WORDS[width], View.whole((memory.nbytes() // width,))).numpy()
 
 
 def copy_bytes(target: torch.UntypedStorage, source: torch.UntypedStorage) -> None:

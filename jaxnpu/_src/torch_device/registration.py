@@ -8,6 +8,8 @@ import torch
 
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.fallback import fallback, run_on_cpu
+from jaxnpu._src.torch_device.fused.bridge import kernel_of
+from jaxnpu._src.torch_device.fused.table import FUSED
 from jaxnpu._src.torch_device.generators import UnknownDrawError
 from jaxnpu._src.torch_device.internals import AUTOCAST, AUTOGRAD, BACKEND, Kernel
 from jaxnpu._src.torch_device.moves import as_device_errors
@@ -45,7 +47,16 @@ def register() -> None:
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
         everything.fallback(fallback, BACKEND)
         everything.fallback(_refuse_autocast, AUTOCAST)
-    operators.define(_library("npu", "FRAGMENT"))
+    libraries = {namespace: _library(namespace, "FRAGMENT") for namespace in ("npu", "atb")}
+    operators.define(libraries["npu"])
+    for fused in FUSED:
+        library = libraries[fused.namespace]
+        library.define(fused.schema())
+        # The same kernel serves with and without autograd, and tells a caller with CPU tensors what is wrong.
+        kernel = kernel_of(fused)
+        for key in (BACKEND, "CPU", "Autograd"):
+            library.impl(fused.name, kernel, key)
+    modules.add_operators(FUSED)
     for patches in (storages, pinning, runtime):
         patches.apply()
 

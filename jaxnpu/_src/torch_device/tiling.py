@@ -14,8 +14,7 @@ import torch
 from jaxnpu._src.base.shapes import Shape, unravel
 from jaxnpu._src.formats.executor import run, run_into
 from jaxnpu._src.placement.descriptor import Descriptor
-from jaxnpu._src.torch_device import internals
-from jaxnpu._src.torch_device.internals import CPU, WORDS, on_cpu, view_of
+from jaxnpu._src.torch_device.internals import WORDS, as_vector, on_cpu, view_of
 from jaxnpu._src.views.strides import without_broadcast
 from jaxnpu._src.views.view import View
 
@@ -77,23 +76,23 @@ class Tiles(NamedTuple):
         stop = max((view.offset + view.span) * unit for view, unit in parts)
         memory = torch.UntypedStorage(stop - start)
         for part in parts:
-            values = _as_vector(self.host, part.unit)[self._places(part)]
+            values = as_vector(self.host, part.unit)[self._places(part)]
             _in_stretch(part, Stretch(memory, start))[...] = values
         return Stretch(memory, start)
 
     def store_part(self, part: Part, stretch: Stretch) -> None:
         """Tiles a part again, writing no other element and no padding. A large one needs the whole base."""
         if self.is_small(part):
-            _as_vector(self.host, part.unit)[self._places(part)] = _in_stretch(part, stretch)
+            as_vector(self.host, part.unit)[self._places(part)] = _in_stretch(part, stretch)
             return
         recipe = self.descriptor.recipe()
         touched = self._touched(part)
         if touched.all() and not recipe.pads:
             self.tile(stretch.memory)
             return
-        values = _as_vector(stretch.memory, self.width)[: touched.size].reshape(touched.shape)
+        values = as_vector(stretch.memory, self.width)[: touched.size].reshape(touched.shape)
         new = run(recipe, values).ravel()
-        np.copyto(_as_vector(self.host, self.width)[: new.size], new, where=run(recipe, touched).ravel())
+        np.copyto(as_vector(self.host, self.width)[: new.size], new, where=run(recipe, touched).ravel())
 
     def _places(self, part: Part) -> np.ndarray:
         """Where in the storage each unit of a part lies."""
@@ -119,10 +118,4 @@ class Tiles(NamedTuple):
 def _in_stretch(part: Part, stretch: Stretch) -> np.ndarray:
     """A part as an array over the memory of a stretch."""
     view = part.view._replace(offset=part.view.offset - stretch.start // part.unit)
-    return view.over(_as_vector(stretch.memory, part.unit))
-
-
-def _as_vector(memory: torch.UntypedStorage, width: int) -> np.ndarray:
-    """A storage as a NumPy vector. It goes through a second one, since `numpy` forbids any later resize."""
-    borrowed = internals.over(memory, CPU)
-    return on_cpu(borrowed, WORDS[width], View.whole((memory.nbytes() // width,))).numpy()
+    return view.over(as_vector(stretch.memory, part.unit))

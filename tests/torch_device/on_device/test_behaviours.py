@@ -85,7 +85,7 @@ def under_autocast():
         (lambda: torch.nn.GRU(4, 2).npu()(pack_padded_sequence(X[:, None].npu(), [4])), "only the LSTM"),
         (lambda: torch.nn.LSTM(4, 3, proj_size=2).npu()(X.npu()), "proj_size"),
         (lambda: torch.rand(2, device="npu", generator=torch.Generator()), "device type for generator"),
-        (lambda: torch_npu.npu_fusion_attention(X), "not modelled"),
+        (lambda: torch_npu.npu_roi_align(X), "not modelled"),
         (lambda: torch.npu.NPUGraph(), "not modelled"),
         (lambda: torch.distributed.init_process_group("hccl"), "HCCL"),
     ],

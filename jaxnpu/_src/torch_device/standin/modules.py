@@ -5,12 +5,14 @@ import importlib
 import importlib.abc
 import importlib.machinery
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
+from jaxnpu._src.torch_device.fused.rows import Fused
 from jaxnpu._src.torch_device.standin import device, operators, streams, tensor_types
 
 
@@ -28,6 +30,11 @@ def _of(name: str, *names: str) -> Callable[[], dict[str, Any]]:
     return contents
 
 
+def _top_level() -> dict[str, Any]:
+    version, _, _ = str(torch.__version__).partition("+")
+    return _exported(operators) | operators.TYPE_IDS | {"__version__": version}
+
+
 def _transfer() -> dict[str, Any]:
     importlib.import_module(f"{__package__}.transfer").transfer_to_npu()
     return {}
@@ -35,7 +42,7 @@ def _transfer() -> dict[str, Any]:
 
 # For each module, a function that gives its names when it is first imported.
 _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
-    "torch_npu": lambda: _exported(operators) | {"__version__": str(torch.__version__).partition("+")[0]},
+    "torch_npu": _top_level,
     "torch_npu._C": lambda: operators.INTERNAL,
     "torch_npu.npu": lambda: _exported(device, streams) | tensor_types.BY_NAME | device.INTERNAL,
     "torch_npu.npu.utils": _of("device", "get_cann_version"),
@@ -58,18 +65,35 @@ _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "torch_npu.testing.common_distributed": _of("case_tools", "skipIfUnsupportMultiNPU"),
     "torch_npu.testing.decorator": _of("case_tools", "Dtypes", "Formats", "instantiate_tests"),
 }
-_REFUSED = ("npu_", "_npu_", "NPUGraph", "graph", "make_graphed_callables")
+_GRAPH_CAPTURE = (
+    "NPUGraph",
+    "graph",
+    "graph_pool_handle",
+    "graph_task_group_begin",
+    "graph_task_group_end",
+    "graph_task_update_begin",
+    "graph_task_update_end",
+    "make_graphed_callables",
+)
+
+
+@functools.cache
+def _upstreams_functions() -> dict[str, Collection[str]]:
+    """For two modules, the functions that the real torch_npu has there."""
+    lines = Path(__file__).with_name("operator_names.txt").read_text().splitlines()
+    return {"torch_npu": {line for line in lines if line[0] != "#"}, "torch_npu.npu": _GRAPH_CAPTURE}
 
 
 def _missing(module: str, name: str) -> Any:
     """What a module gives for a name that it lacks.
 
-    Libraries import operators that they may never call, so those raise only when called.
+    Libraries import operators that they may never call, and ask `hasattr` which ones there are. So a name
+    that upstream has raises only when it is called.
     """
     if f"{module}.{name}" in _MODULES:
         return importlib.import_module(f"{module}.{name}")
     message = f"{module}.{name} is not modelled by jaxnpu's stand-in for torch_npu"
-    if not name.startswith(_REFUSED):
+    if name not in _upstreams_functions().get(module, ()):
         raise AttributeError(message)
 
     def refused(*args: object, **kwargs: object) -> NoReturn:
@@ -94,6 +118,14 @@ def make_importable() -> ModuleType:
     """Returns `torch_npu.npu`, which is also `torch.npu`."""
     sys.meta_path.insert(0, _Importer())
     return importlib.import_module("torch_npu.npu")
+
+
+def add_operators(rows: Iterable[Fused]) -> None:
+    """Gives `torch_npu` the operators that are now defined in `torch.ops`."""
+    names = vars(importlib.import_module("torch_npu"))
+    for row in rows:
+        name, _, _ = row.name.partition(".")
+        names[name] = getattr(getattr(torch.ops, row.namespace), name)
 
 
 def is_intact() -> bool:

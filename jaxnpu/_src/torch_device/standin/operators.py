@@ -11,6 +11,7 @@ from jaxnpu._src.base.dtypes import ELEMENT_TYPES, element_type
 from jaxnpu._src.base.shapes import as_shape
 from jaxnpu._src.formats.ids import Format, parse_format
 from jaxnpu._src.formats.table import ORIGIN_OF
+from jaxnpu._src.ops.arguments import FLOAT4_E1M2_ID, HIFLOAT8_ID, ID_OFFSET
 from jaxnpu._src.placement.allocation import permitted_format, place_new
 from jaxnpu._src.placement.casts import Move
 from jaxnpu._src.torch_device import internals, memory, moves
@@ -23,11 +24,8 @@ from jaxnpu._src.torch_device.settings import SETTINGS
 __all__ = [
     "Format",
     "empty_with_format",
-    "float4_e2m1fn_x2",
-    "float8_e8m0fnu",
     "get_npu_format",
     "get_storage_size",
-    "hifloat8",
     "npu_dtype_cast",
     "npu_format_cast",
     "npu_format_cast_",
@@ -39,13 +37,15 @@ __all__ = [
 
 TypeOrId: TypeAlias = torch.dtype | int
 
-# torch_npu numbers a type that PyTorch lacks by its id in CANN, plus this.
-_ID_OFFSET = 256
-hifloat8 = _ID_OFFSET + 34
-float8_e8m0fnu = _ID_OFFSET + 37
-float4_e2m1fn_x2 = _ID_OFFSET + 40
+# torch_npu's names for element types, such as `torch_npu.int4`, and its numbers for them.
+_NAMES_THAT_DIFFER = {"float4_e2m1fn": "float4_e2m1fn_x2"}
+TYPE_IDS = {
+    _NAMES_THAT_DIFFER.get(row.name, row.name): ID_OFFSET + row.acl_id
+    for row in ELEMENT_TYPES
+    if row.acl_id is not None
+} | {"hifloat8": HIFLOAT8_ID, "float4_e1m2fn_x2": FLOAT4_E1M2_ID}
 _BLOCK_BITS = 256  # `customize_dtype` asks for the C0 at which a block of that type has this size
-_BITS = {row.acl_id: row.bits for row in ELEMENT_TYPES} | {hifloat8 - _ID_OFFSET: 8}
+_BITS = {row.acl_id: row.bits for row in ELEMENT_TYPES} | {HIFLOAT8_ID - ID_OFFSET: 8}
 
 
 def _check(t: Tensor, name: str) -> None:
@@ -58,7 +58,7 @@ def _check(t: Tensor, name: str) -> None:
 def _bits(dtype: TypeOrId) -> int:
     if isinstance(dtype, torch.dtype):
         return 4 if dtype == torch.float4_e2m1fn_x2 else element_type(dtype).bits
-    bits = _BITS.get(dtype % _ID_OFFSET)
+    bits = _BITS.get(dtype % ID_OFFSET)
     if bits is None:
         raise RuntimeError(f"{dtype} is the id of no type that is modelled")
     return bits

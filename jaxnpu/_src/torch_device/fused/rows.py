@@ -1,0 +1,99 @@
+"""What the table says of one fused operator, and the schema that follows from its function."""
+
+import inspect
+import string
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from jaxnpu._src.ops.arguments import Kind, Parameter, parameter_of, parameters_of
+
+Arguments = dict[str, Any]  # of one call, by their names in the function, with the defaults filled in
+
+_SCHEMA_TYPES = {
+    Kind.ARRAY: "Tensor",
+    Kind.ARRAYS: "Tensor[]",
+    Kind.CACHE: "Tensor",
+    Kind.WRITTEN: "Tensor",
+    Kind.INTEGERS: "int[]",
+    Kind.DTYPE: "int",  # which takes a torch.dtype too
+    Sequence[int]: "int[]",
+    int: "int",
+    float: "float",
+    bool: "bool",
+    str: "str",
+}
+
+
+@dataclass(frozen=True)
+class Fused:
+    """One row of the table.
+
+    Attributes:
+      function: the operator in `npu.ops`.
+      name: torch_npu's name for it, if that is not the function's with `npu_` before it. A name that begins
+        with `_npu_` is one of ATB's, and `name.out` is an overload.
+      differentiable: the places of the results that have a gradient upstream. With none, backward raises.
+      returns_written: whether it returns the arguments that it writes to, and not only its other results.
+      on_cpu: the tensors that must be on the CPU.
+      int64: the places of the results that are int64 upstream, and int32 in a JAX without its x64 mode.
+      hidden: the function's parameters that torch_npu lacks. `chip` always is one.
+      prepare: changes the arguments, while they are still PyTorch's, to pass on what their values do not say.
+      finish: changes the results, once they are on the device. It gets them as a list, and the arguments.
+    """
+
+    function: Callable[..., Any]
+    name: str = ""
+    _: KW_ONLY
+    differentiable: tuple[int, ...] = ()
+    returns_written: bool = False
+    on_cpu: tuple[str, ...] = ()
+    int64: tuple[int, ...] = ()
+    hidden: tuple[str, ...] = ()
+    prepare: Callable[[Arguments], None] | None = None
+    finish: Callable[[list[Any], Arguments], None] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            object.__setattr__(self, "name", f"npu_{self.function.__name__}")
+
+    @property
+    def namespace(self) -> str:
+        """Where in `torch.ops` it is."""
+        return "atb" if self.name.startswith("_npu_") else "npu"
+
+    def parameters(self) -> list[inspect.Parameter]:
+        """Those of the function that torch_npu has."""
+        own = inspect.signature(self.function).parameters.values()
+        return [parameter for parameter in own if parameter.name not in ("chip", *self.hidden)]
+
+    def results(self) -> list[Parameter]:
+        """The kind of each of the function's results."""
+        annotation = inspect.signature(self.function).return_annotation
+        parts = typing.get_args(annotation) if typing.get_origin(annotation) is tuple else [annotation]
+        return [parameter_of(part) for part in parts]
+
+    def returns(self, result: Parameter) -> bool:
+        """Whether the operator returns a result of the function."""
+        return result.kind is not Kind.WRITTEN or self.returns_written
+
+    def schema(self) -> str:
+        """The operator in PyTorch's notation, such as `npu_swiglu(Tensor self, int dim=-1) -> (Tensor)`."""
+        kinds = parameters_of(self.function)
+        letters = iter(string.ascii_lowercase)  # each argument that is written to gets one of its own
+        arguments = []
+        for parameter in self.parameters():
+            kind = kinds[parameter.name]
+            if parameter.kind is parameter.KEYWORD_ONLY and "*" not in arguments:
+                arguments.append("*")
+            text = f"Tensor({next(letters)}!)" if kind.kind is Kind.WRITTEN else _SCHEMA_TYPES[kind.kind]
+            if kind.is_optional:
+                text += "?"
+            text += " self" if parameter.kind is parameter.POSITIONAL_ONLY else f" {parameter.name}"
+            if parameter.default is not parameter.empty:
+                default = parameter.default
+                text += f"={list(default) if isinstance(default, tuple) else default!r}"
+            arguments.append(text)
+        results = [_SCHEMA_TYPES[result.kind] for result in self.results() if self.returns(result)]
+        return f"{self.name}({', '.join(arguments)}) -> ({', '.join(results)})"
