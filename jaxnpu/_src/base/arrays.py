@@ -23,7 +23,7 @@ class _SupportsArray(Protocol):
 
 
 class TorchLike(Protocol):
-    """A `torch.Tensor`, as a parameter. Where PyTorch is missing, that name would match every argument."""
+    """Stands for `torch.Tensor` in overloads. Without PyTorch that class is `Any`, and would match all."""
 
     def data_ptr(self) -> int: ...
 
@@ -51,10 +51,13 @@ def _inherits(x: object, package: str, name: str) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _ancestry(cls: type) -> frozenset[tuple[str, str]]:
-    """The package and the name of a class and of each of its ancestors."""
-    return frozenset(
-        (each.__module__.partition(".")[0], each.__name__.rpartition(".")[2]) for each in cls.__mro__
-    )
+    """Names a class and each of its ancestors by top-level package and class, such as ("torch", "Tensor")."""
+    names = set()
+    for ancestor in cls.__mro__:
+        package = ancestor.__module__.partition(".")[0]
+        name = ancestor.__name__.rpartition(".")[2]  # JAX's Array calls itself "jaxlib._jax.Array"
+        names.add((package, name))
+    return frozenset(names)
 
 
 def is_torch(x: object) -> "TypeGuard[torch.Tensor]":
@@ -70,17 +73,21 @@ def is_jax(x: object) -> "TypeGuard[jax.Array]":
 
 
 def is_tensor(x: object) -> bool:
+    """Whether `x` is an `NpuTensor`."""
     return isinstance(x, TensorBase)
 
 
 @functools.singledispatch
 def plain_array(x: object) -> AnyArray:
-    """An array as it is, and anything else as a NumPy array. `core` adds the case of a tensor: its values."""
+    """Leaves an array of any library as it is, and makes a NumPy array of anything else.
+
+    `core` registers the case of an `NpuTensor`, which gives its values.
+    """
     return x if is_torch(x) or is_jax(x) else np.asarray(x)
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """An optional library, or an ImportError that says how to install it."""
+    """Imports an optional library. If it is missing, the error names the `extra` that installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -94,15 +101,19 @@ def to_numpy(x: object) -> np.ndarray:
     """The values of any array on the host, with every bit kept."""
     if not is_torch(x):
         return np.asarray(x)
-    row, host = element_type(x.dtype), x.detach().cpu().resolve_conj().resolve_neg()
+    row = element_type(x.dtype)
+    host = x.detach().cpu().resolve_conj().resolve_neg()
     if not row.carrier:
         return host.numpy()
-    return host.view(getattr(require("torch", "torch"), row.carrier)).numpy().view(row.dtype)
+    # PyTorch hands NumPy only the types that NumPy itself has, so the bits cross as integers.
+    carrier = getattr(require("torch", "torch"), row.carrier)
+    return host.view(carrier).numpy().view(row.dtype)
 
 
 def to_torch(x: np.ndarray) -> "torch.Tensor":
     """A PyTorch copy of a NumPy array, with every bit kept."""
-    library, row = require("torch", "torch"), element_type(x.dtype)
+    library = require("torch", "torch")
+    row = element_type(x.dtype)
     if row.bits < 8:
         raise TypeError(f"PyTorch cannot compute with {x.dtype}: use astype, or pack_int4")
     carried = np.array(x, order="C").view(row.carrier or x.dtype)

@@ -13,14 +13,23 @@ class NpuWarning(UserWarning):
 
 
 def caller(*libraries: str) -> tuple[int, str]:
-    """How many frames up the first one outside the package and these folders is, and its file and line."""
-    frame, level = inspect.currentframe(), 0
-    while frame is not None and frame.f_code.co_filename.startswith(
-        (_SOURCE, contextlib.__file__, *libraries)
-    ):
-        frame, level = frame.f_back, level + 1
-    return level, f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "unknown"
+    """Finds the user's frame: the nearest one outside this package and the folders `libraries`.
+
+    Returns:
+      How many frames up it is, and its place as "file:line".
+    """
+    skipped = (_SOURCE, contextlib.__file__, *libraries)
+    frame = inspect.currentframe()
+    level = 0
+    while frame is not None and frame.f_code.co_filename.startswith(skipped):
+        frame = frame.f_back
+        level += 1
+    if frame is None:
+        return level, "unknown"
+    return level, f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def warn(message: str, *libraries: str) -> None:
-    warnings.warn(message, NpuWarning, stacklevel=caller(*libraries)[0])
+    """Issues an `NpuWarning` at the user's line, which is outside the folders `libraries` too."""
+    level, _ = caller(*libraries)
+    warnings.warn(message, NpuWarning, stacklevel=level)

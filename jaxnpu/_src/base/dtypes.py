@@ -19,6 +19,8 @@ class _HasDType(Protocol):
 
 
 class _TorchDType(Protocol):
+    """A `torch.dtype`, described without importing PyTorch."""
+
     @property
     def is_floating_point(self) -> bool: ...
 
@@ -39,7 +41,7 @@ class ElementType:
       spellings: other names, in lower case.
       safetensors: its code in a safetensors header.
       acl_id: its number in CANN's interface (aclDataType), which ATB's files use.
-      dump_id: its number in an operator dump, which is another.
+      dump_id: its number in an operator dump. Dumps do not use `acl_id`.
     """
 
     name: str
@@ -55,10 +57,10 @@ class ElementType:
 
     @functools.cached_property
     def dtype(self) -> np.dtype:
-        """ml_dtypes is imported only now, since that takes longer than the rest of a short command."""
-        return np.dtype(
-            getattr(importlib.import_module("ml_dtypes"), self.name) if self.carrier else self.name
-        )
+        if not self.carrier:
+            return np.dtype(self.name)
+        # ml_dtypes is imported only now, since that takes longer than the rest of a short command.
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), self.name))
 
 
 ELEMENT_TYPES = (
@@ -134,20 +136,28 @@ _BY_SPELLING = _BY_NAME | {spelling: row for row in ELEMENT_TYPES for spelling i
 
 @functools.cache
 def _row_of(dtype: np.dtype) -> ElementType | None:
+    """Looks up a NumPy type. It is cached because NumPy works `dtype.name` out anew each time."""
     return _BY_NAME.get(dtype.name)
+
+
+def _plain_spelling(text: str) -> str:
+    """Drops what libraries put around a name: `DT_FLOAT16`, `torch.float16` and `fp16` give `float16`."""
+    name = text.strip().lower().removesuffix("_t")
+    name = re.sub(r"^(torch\.|numpy\.|np\.|jnp\.|dt_|acl_)", "", name)
+    return re.sub(r"^(fp|f(?=16|32|64|8_))", "float", name)
 
 
 def element_type(dtype: object) -> ElementType:
     """The row of a NumPy, JAX or PyTorch type, or of a name such as `fp16`, `half` or `DT_FLOAT16`."""
     if isinstance(dtype, ElementType):
         return dtype
-    if isinstance(dtype, str) or type(dtype).__module__ == "torch":
-        name = str(dtype).strip().lower().removesuffix("_t")
-        name = re.sub(r"^(torch\.|numpy\.|np\.|jnp\.|dt_|acl_)", "", name)
-        row = _BY_SPELLING.get(re.sub(r"^(fp|f(?=16|32|64|8_))", "float", name))
+    if dtype is None:  # which NumPy would take for float64
+        row = None
+    elif isinstance(dtype, str) or type(dtype).__module__ == "torch":
+        row = _BY_SPELLING.get(_plain_spelling(str(dtype)))
     else:
         try:
-            row = None if dtype is None else _row_of(np.dtype(dtype))  # type: ignore[call-overload]
+            row = _row_of(np.dtype(dtype))  # type: ignore[call-overload]
         except (TypeError, ValueError):
             row = None
     if row is None:
@@ -160,13 +170,17 @@ _TILED_LIKE = {"hifloat8": "uint8", "float8_e8m0": "uint8", "float4_e2m1": "uint
 
 
 def tiled_like(dtype: object) -> ElementType:
-    """The row by which elements are moved, which needs only their width."""
-    name = dtype if isinstance(dtype, str) else getattr(dtype, "name", getattr(dtype, "__name__", ""))
+    """Finds a row with the width and C0 of `dtype`. That is enough to move elements, even of other types."""
+    if isinstance(dtype, str):
+        name = dtype
+    else:
+        class_name = getattr(dtype, "__name__", "")  # a scalar type has only this, and a dtype has `name`
+        name = getattr(dtype, "name", class_name)
     return element_type(_TILED_LIKE.get(name, dtype))
 
 
 def parse_dtype(dtype: object) -> np.dtype:
-    """What `element_type` takes, as a NumPy dtype in the machine's byte order."""
+    """Turns any spelling of a type into a NumPy dtype in the machine's byte order."""
     return element_type(dtype).dtype
 
 
@@ -176,20 +190,23 @@ def bit_width(dtype: np.dtype | ElementType) -> int:
 
 
 def byte_count(elements: int, dtype: np.dtype | ElementType) -> int:
+    """The bytes that so many elements take on the device, where narrow values share a byte."""
     return ceil_div(elements * bit_width(dtype), 8)
 
 
 def is_integer(dtype: np.dtype) -> bool:
-    return (row := _row_of(dtype)) is not None and row.kind in ("int", "uint")
+    row = _row_of(dtype)
+    return row is not None and row.kind in ("int", "uint")
 
 
 def is_float(dtype: np.dtype) -> bool:
     """Whether `dtype` is a real floating type. NumPy's own tests do not know bfloat16 and the like."""
-    return (row := _row_of(dtype)) is not None and row.kind == "float"
+    row = _row_of(dtype)
+    return row is not None and row.kind == "float"
 
 
 def limits(dtype: np.dtype) -> Any:
-    """`iinfo` or `finfo`, for every type of the table."""
+    """The `iinfo` or `finfo` of a type, also of one that NumPy lacks."""
     library = importlib.import_module("ml_dtypes") if element_type(dtype).carrier else np
     return library.iinfo(dtype) if is_integer(dtype) else library.finfo(dtype)
 

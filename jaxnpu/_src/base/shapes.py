@@ -9,6 +9,10 @@ Shape = tuple[int, ...]
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 
 
+class AxisError(ValueError, IndexError):
+    """An axis out of range. PyTorch raises IndexError for it, and JAX raises ValueError."""
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
@@ -27,10 +31,11 @@ def as_int(value: object, name: str, *, at_least: int | None = None) -> int:
 
 
 def as_ints(values: Any, name: str) -> Shape:
-    """One integer, or a sequence of them, as a tuple."""
+    """Makes a tuple of Python ints from one integer, or from a sequence or an array of them."""
+    # Making a view passes through here, so exact tuples and ints skip the general checks.
     if type(values) is not tuple:
-        several = isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
-        values = tuple(values) if several and not isinstance(values, str) else (values,)
+        is_several = isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
+        values = tuple(values) if is_several and not isinstance(values, str) else (values,)
     return tuple([v if type(v) is int else as_int(v, f"each entry of {name}") for v in values])
 
 
@@ -50,10 +55,6 @@ def as_axis(axis: object, rank: int, name: str = "axis") -> int:
     return number % count
 
 
-class AxisError(ValueError, IndexError):
-    """An axis out of range. PyTorch raises IndexError for it, and JAX raises ValueError."""
-
-
 @functools.lru_cache(maxsize=4096)
 def row_major(shape: Shape) -> Shape:
     """Contiguous strides. As in PyTorch, an empty axis counts as one element."""
@@ -67,11 +68,13 @@ def row_major(shape: Shape) -> Shape:
 
 def unravel(position: Any, shape: Shape) -> tuple[Any, ...]:
     """The index of a row-major position, which may be an integer or an array of them."""
+    if not shape:
+        return ()
     index = []
     for size in reversed(shape[1:]):
         position, within = divmod(position, size)
         index.append(within)
-    return (position, *reversed(index)) if shape else ()
+    return (position, *reversed(index))  # the first axis takes what is left, unchecked
 
 
 def ravel(index: Sequence[Any], shape: Shape) -> Any:
