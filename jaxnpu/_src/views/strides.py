@@ -13,32 +13,35 @@ def memory_order(view: View) -> list[int]:
     total order, so the result depends on this being an insertion sort from the last axis.
     """
     order = list(reversed(range(len(view.shape))))
-    keys = list(zip(view.strides, view.shape, strict=True))
+    shape = view.shape
+    strides = view.strides
     for start in range(1, len(order)):
-        moving = start
-        for other in reversed(range(start)):
-            a, b = keys[order[other]], keys[order[moving]]
-            if a[0] == 0 or b[0] == 0:
+        place = start  # where the axis that is being inserted now stands
+        for earlier in reversed(range(start)):
+            axis = order[place]
+            other = order[earlier]
+            if strides[other] == 0 or strides[axis] == 0:
                 continue
-            if a[0] < b[0]:
+            if strides[other] < strides[axis]:
                 break
-            if a > b:
-                order[other], order[moving] = order[moving], order[other]
-                moving = other
+            if strides[other] > strides[axis] or shape[other] > shape[axis]:
+                order[earlier], order[place] = axis, other
+                place = earlier
     return order
 
 
 def dense_strides(view: View) -> Shape:
     """Strides without gaps or overlap that keep the view's order of axes."""
-    strides, step = [0] * len(view.shape), 1
+    strides = [0] * len(view.shape)
+    step = 1
     for axis in memory_order(view):
         strides[axis] = step
         step *= view.shape[axis] or 1
     return tuple(strides)
 
 
-def moving_axes(view: View) -> list[tuple[int, int]]:
-    """(stride, size) of each axis with more than one element, fastest first."""
+def _moving_axes(view: View) -> list[tuple[int, int]]:
+    """Lists the stride and the size of each axis that has more than one element, fastest first."""
     return sorted((stride, size) for size, stride in zip(view.shape, view.strides, strict=True) if size > 1)
 
 
@@ -51,9 +54,9 @@ def without_broadcast(view: View) -> View:
 def is_dense(view: View) -> bool:
     """Whether the view covers a stretch of memory exactly once."""
     step = 1
-    for stride, size in moving_axes(view):
+    for stride, size in _moving_axes(view):
         if stride != step:
-            return 0 in view.shape
+            return 0 in view.shape  # an empty view is dense whatever its strides
         step *= size
     return True
 
@@ -67,15 +70,22 @@ def overlaps_itself(view: View) -> bool:
     """Whether two elements of the view share a place. Exact, unlike PyTorch's test."""
     if 0 in view.shape:
         return False
-    axes = moving_axes(view)
-    # An axis that steps over everything faster than it cannot cause an overlap.
-    while axes and axes[-1][0] > sum(stride * (size - 1) for stride, size in axes[:-1]):
+    axes = _moving_axes(view)
+    # An axis that steps over everything faster than it cannot cause an overlap. Most views end here.
+    while axes:
+        slowest_stride, _ = axes[-1]
+        reach_of_others = sum(stride * (size - 1) for stride, size in axes[:-1])
+        if slowest_stride <= reach_of_others:
+            break
         axes.pop()
     if not axes:
         return False
-    rest = View(tuple(size for _, size in axes), tuple(stride for stride, _ in axes))
-    if rest.size > rest.span or axes[0][0] == 0:
+
+    strides, sizes = zip(*axes, strict=True)
+    rest = View(sizes, strides)
+    if rest.size > rest.span or 0 in strides:
         return True
+    # The axes interleave, and may or may not collide: mark the places, and count them.
     touched = np.zeros(rest.span, np.bool_)
     rest.over(touched)[...] = True
     return bool(np.count_nonzero(touched) < rest.size)
