@@ -1,106 +1,165 @@
 """Large NumPy arrays to and from FRACTAL_NZ and NC1HWC0, a band at a time.
 
-A band stays in the cache while it is padded and reordered, so the only large array is the result. The bands
-are shared between threads, since NumPy copies without holding the interpreter's lock.
+Run step by step, a recipe makes one full-size copy to pad and another to permute, and both go through main
+memory. Here the array is cut into *bands* of whole rows instead. A band stays in the cache while it is padded
+and reordered, so the only large array is the result. A float16 [4000, 1000] matrix, for example, has 250 rows
+of tiles of 32 KB each, and is moved in 32 bands of at most 8 of them.
+
+The bands are shared between threads, since NumPy copies without holding the interpreter's lock.
 """
 
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.ids import Format
-from jaxnpu._src.formats.layout import Layout, recipe_for
+from jaxnpu._src.formats.layout import is_tiling
 from jaxnpu._src.formats.recipe import Recipe
 from jaxnpu._src.formats.table import TILE_ROWS
 
-_LARGE, _BAND = 1 << 21, 1 << 18  # bytes: of an array that is worth it, and of a band
+# These sizes are in bytes. Many small matrices or images would spend their time in Python.
+_SMALLEST_ARRAY = 1 << 21
+_SMALLEST_MATRIX = 1 << 18
+_SMALLEST_IMAGE = 1 << 15
+_MATRIX_BAND = 1 << 18
+_IMAGE_BAND = 1 << 20
+_WIDEST_ELEMENT = 8  # elements are moved as unsigned integers, and NumPy has none wider
+_WIDEST_CHUNK = 32  # `take` has fast code for elements up to this width
+
 _THREADS = min(4, os.cpu_count() or 1)  # more would only wait for memory
 
-Band = tuple[tuple[int, ...], slice]  # a matrix or an image, and a range of its tile rows or pixels
+
+class _Band(NamedTuple):
+    """Some rows of tiles in one matrix, or some rows of pixels in one image."""
+
+    entry: Shape  # the index of the matrix or the image in its batch
+    rows: slice
+
+
+class _Mover(Protocol):
+    """Fills `tiles` from `plain`, or the other way round."""
+
+    def __call__(self, plain: np.ndarray, tiles: np.ndarray, *, to_tiles: bool) -> None: ...
 
 
 def in_bands(recipe: Recipe, x: np.ndarray) -> np.ndarray | None:
-    """The recipe's result, or None if that is no large cast of these two formats."""
-    if x.nbytes < _LARGE or x.itemsize > 8:
+    """Runs the recipe on `x` if it is a large cast to or from these two formats, and otherwise gives None."""
+    if x.nbytes < _SMALLEST_ARRAY or x.itemsize > _WIDEST_ELEMENT:
         return None
-    for tiling, to_tiles in ((recipe, True), (recipe.inverse(), False)):
-        if move := _mover(tiling, x.itemsize):
-            source = x.view(f"u{x.itemsize}")
-            result = np.empty(recipe.sizes, source.dtype)
-            move(source if to_tiles else result, result if to_tiles else source, to_tiles)
-            return result.view(x.dtype)
-    return None
+    tile = _mover(recipe, x.itemsize)
+    move = tile or _mover(recipe.inverse(), x.itemsize)
+    if move is None:
+        return None
+
+    source = x.view(f"u{x.itemsize}")
+    result = np.empty(recipe.sizes, source.dtype)
+    if tile:
+        move(plain=source, tiles=result, to_tiles=True)
+    else:
+        move(plain=result, tiles=source, to_tiles=False)
+    return result.view(x.dtype)
 
 
-def _mover(tiling: Recipe, itemsize: int) -> Callable[[np.ndarray, np.ndarray, bool], None] | None:
-    """Matrices or images that are small themselves would spend their time in Python."""
-    shape, c0 = tiling.shape, tiling.sizes[-1]
-    is_large_matrix = len(shape) > 1 and math.prod(shape[-2:]) * itemsize >= _BAND
-    if is_large_matrix and tiling == recipe_for(Layout(Format.FRACTAL_NZ, c0), shape):
+def _mover(tiling: Recipe, itemsize: int) -> _Mover | None:
+    """Picks the function for a recipe that tiles large matrices or large images."""
+    shape = tiling.shape
+    has_large_matrices = len(shape) > 1 and math.prod(shape[-2:]) * itemsize >= _SMALLEST_MATRIX
+    if has_large_matrices and is_tiling(tiling, Format.FRACTAL_NZ):
         return _move_matrices
-    if len(shape) == 4 and math.prod(shape[1:]) * itemsize >= _BAND // 8:
-        return _move_images if tiling == recipe_for(Layout(Format.NC1HWC0, c0), shape) else None
+    has_large_images = len(shape) == 4 and math.prod(shape[1:]) * itemsize >= _SMALLEST_IMAGE
+    if has_large_images and is_tiling(tiling, Format.NC1HWC0):
+        return _move_images
     return None
 
 
-def _share(work: Callable[[Sequence[Band]], None], bands: list[Band]) -> None:
+def _cut_into_bands(batch: Shape, rows: int, band_height: int) -> list[_Band]:
+    return [
+        _Band(entry, slice(top, min(top + band_height, rows)))
+        for entry in np.ndindex(batch)
+        for top in range(0, rows, band_height)
+    ]
+
+
+def _in_threads(work: Callable[[Sequence[_Band]], None], bands: list[_Band]) -> None:
+    """Calls `work` once in each thread, with an equal share of neighbouring bands."""
     count = min(_THREADS, len(bands))
     edges = [len(bands) * part // count for part in range(count + 1)]
+    shares = [bands[start:stop] for start, stop in itertools.pairwise(edges)]
     with ThreadPoolExecutor(count) as threads:
-        list(threads.map(work, (bands[start:stop] for start, stop in itertools.pairwise(edges))))
+        list(threads.map(work, shares))  # reading the results raises what a thread raised
 
 
-def _bands(batch: tuple[int, ...], length: int, step: int) -> Iterator[Band]:
-    for index, start in itertools.product(np.ndindex(batch), range(0, length, step)):
-        yield index, slice(start, min(start + step, length))
+def _move_matrices(plain: np.ndarray, tiles: np.ndarray, *, to_tiles: bool) -> None:
+    """Copies between `plain` [..., rows, columns] and `tiles` [..., across, down, 16, C0].
 
-
-def _move_matrices(plain: np.ndarray, tiles: np.ndarray, to_tiles: bool) -> None:
-    """A tile's row is moved as one or two opaque elements, by an index that every band shares."""
+    A padded band is [rows, across, C0] in plain order and [across, rows, C0] in tiles, so only two axes are
+    swapped. Each run of C0 elements is moved as a few opaque *chunks*, by one `take` between two scratch
+    arrays. Every band has the same shape, so the index for that is worked out once.
+    """
     *batch, across, down, _, c0 = tiles.shape
-    columns, width = plain.shape[-1], c0 * tiles.itemsize
-    line = np.dtype(f"V{math.gcd(width, 32)}")  # `take` has fast code for up to 32 bytes
-    height = min(down, max(1, _BAND // (TILE_ROWS * across * width)))
-    grid = (height * TILE_ROWS, across) if to_tiles else (across, height * TILE_ROWS)
-    order = np.arange(math.prod(grid) * width // line.itemsize).reshape(*grid, -1).swapaxes(0, 1).ravel()
+    columns = plain.shape[-1]
+    run_bytes = c0 * tiles.itemsize
+    band_height = min(down, max(1, _MATRIX_BAND // (TILE_ROWS * across * run_bytes)))  # in tiles
+    band_rows = band_height * TILE_ROWS
 
-    def work(bands: Sequence[Band]) -> None:
-        rows = np.zeros((height * TILE_ROWS, across * c0), tiles.dtype)
-        tiled = np.zeros((across, height, TILE_ROWS, c0), tiles.dtype)
-        row_lines, tile_lines = (scratch.reshape(-1).view(line) for scratch in (rows, tiled))
-        for index, band in bands:
-            part, stored = plain[index][band.start * TILE_ROWS : band.stop * TILE_ROWS], tiles[index][:, band]
+    chunk = np.dtype(f"V{math.gcd(run_bytes, _WIDEST_CHUNK)}")
+    source_runs = (band_rows, across) if to_tiles else (across, band_rows)
+    source_chunks = np.arange(band_rows * across * run_bytes // chunk.itemsize).reshape(*source_runs, -1)
+    order = source_chunks.swapaxes(0, 1).ravel()
+
+    def work(bands: Sequence[_Band]) -> None:
+        padded = np.zeros((band_rows, across * c0), tiles.dtype)
+        tiled = np.zeros((across, band_height, TILE_ROWS, c0), tiles.dtype)
+        padded_chunks = padded.reshape(-1).view(chunk)
+        tiled_chunks = tiled.reshape(-1).view(chunk)
+        for entry, band in bands:
+            values = plain[entry][band.start * TILE_ROWS : band.stop * TILE_ROWS]
+            stored = tiles[entry][:, band]
+            # A matrix's last band may be shorter than the scratch arrays.
+            rows = len(values)
+            height = stored.shape[1]
+            # No index wraps. In its default mode, `take` would copy once more.
             if to_tiles:
-                rows[: len(part), :columns], rows[len(part) :] = part, 0
-                row_lines.take(order, out=tile_lines, mode="wrap")  # the default mode would copy once more
-                stored[...] = tiled[:, : stored.shape[1]]
+                padded[:rows, :columns] = values
+                padded[rows:] = 0
+                padded_chunks.take(order, out=tiled_chunks, mode="wrap")
+                stored[...] = tiled[:, :height]
             else:
-                tiled[:, : stored.shape[1]] = stored
-                tile_lines.take(order, out=row_lines, mode="wrap")
-                part[...] = rows[: len(part), :columns]
+                tiled[:, :height] = stored
+                tiled_chunks.take(order, out=padded_chunks, mode="wrap")
+                values[...] = padded[:rows, :columns]
 
-    _share(work, list(_bands(tuple(batch), down, height)))
+    _in_threads(work, _cut_into_bands(tuple(batch), down, band_height))
 
 
-def _move_images(plain: np.ndarray, tiles: np.ndarray, to_tiles: bool) -> None:
-    """Each copy is arranged so that NumPy's inner loop runs over pixels, and not over a block's channels."""
+def _move_images(plain: np.ndarray, tiles: np.ndarray, *, to_tiles: bool) -> None:
+    """Copies between `plain` [N, C, H, W] and `tiles` [N, C1, H, W, C0].
+
+    Each copy is arranged so that NumPy's inner loop runs over pixels, and not over a block's few channels.
+    """
     images, blocks, height, width, c0 = tiles.shape
+    channels = plain.shape[1]
+    whole_blocks, last_channels = divmod(channels, c0)
+    band_height = max(1, _IMAGE_BAND // (blocks * width * c0 * tiles.itemsize))
 
-    def work(bands: Sequence[Band]) -> None:
-        for index, band in bands:
-            image, stored = plain[index][:, band], tiles[index][:, band]
-            whole, rest = divmod(len(image), c0)
+    def work(bands: Sequence[_Band]) -> None:
+        for entry, band in bands:
+            image = plain[entry][:, band]  # [C, rows, W]
+            stored = tiles[entry][:, band]  # [C1, rows, W, C0]
             if to_tiles:
-                stored[whole:] = 0
-                for place in range(min(c0, len(image))):
-                    stored[: whole + (place < rest), ..., place] = image[place::c0]
+                stored[whole_blocks:] = 0
+                for place in range(min(c0, channels)):
+                    at_this_place = image[place::c0]  # one channel of each block that has so many
+                    stored[: len(at_this_place), ..., place] = at_this_place
             else:
-                in_blocks = image[: whole * c0].reshape(whole, c0, *image.shape[1:])
-                in_blocks[...] = np.moveaxis(stored[:whole], -1, 1)
-                image[whole * c0 :] = np.moveaxis(stored[-1, ..., :rest], -1, 0)
+                in_blocks = image[: whole_blocks * c0].reshape(whole_blocks, c0, *image.shape[1:])
+                in_blocks[...] = np.moveaxis(stored[:whole_blocks], -1, 1)
+                image[whole_blocks * c0 :] = np.moveaxis(stored[-1, ..., :last_channels], -1, 0)
 
-    _share(work, list(_bands((images,), height, max(1, 4 * _BAND // (blocks * width * c0 * tiles.itemsize)))))
+    _in_threads(work, _cut_into_bands((images,), height, band_height))

@@ -4,14 +4,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from jaxnpu._src.base.arrays import (
-    AnyArray,
-    ArrayLike,
-    TensorBase,
-    TorchLike,
-    is_tensor,
-    plain_array,
-)
+from jaxnpu._src.base.arrays import AnyArray, ArrayLike, TensorBase, TorchLike, is_tensor, plain_array
 from jaxnpu._src.base.dtypes import DTypeLike, tiled_like
 from jaxnpu._src.base.shapes import ShapeLike, as_shape
 from jaxnpu._src.formats.executor import run
@@ -53,7 +46,8 @@ def storage_sizes(
     >>> npu.storage_sizes((15, 17), "NZ", "float16")
     (2, 1, 16, 16)
     """
-    return Layout.parse(format, c0, groups, axes).recipe(as_shape(shape), tiled_like(dtype)).sizes
+    layout = Layout.parse(format, c0, groups, axes)
+    return layout.recipe(as_shape(shape), tiled_like(dtype)).sizes
 
 
 @overload
@@ -99,7 +93,9 @@ def to_physical(
     ((2, 1, 16, 16), 32.0)
     """
     x = plain_array(x)
-    return run(Layout.parse(format, c0, groups, axes).recipe(tuple(x.shape), tiled_like(x.dtype)), x)
+    layout = Layout.parse(format, c0, groups, axes)
+    recipe = layout.recipe(tuple(x.shape), tiled_like(x.dtype))
+    return run(recipe, x)
 
 
 @overload
@@ -168,9 +164,13 @@ def to_logical(
     """
     if is_tensor(buffer):
         raise TypeError("buffer must be a plain array, got a tensor; pass its .data, or call .to_array()")
-    buffer, shape = plain_array(buffer), as_shape(shape)
-    dtype, sizes = tiled_like(buffer.dtype).dtype, tuple(buffer.shape)
-    recipe = Layout.parse(format, c0, groups, axes).of_buffer(sizes, shape, dtype).recipe(shape, dtype)
-    if isinstance(buffer, np.ndarray):  # for which the executor knows a plain untiling, and is faster
-        buffer, sizes = buffer.reshape(recipe.sizes), recipe.sizes
-    return run(Recipe(sizes).then("reshape", recipe.sizes).followed_by(recipe.inverse()), buffer)
+    buffer = plain_array(buffer)
+    shape = as_shape(shape)
+    dtype = tiled_like(buffer.dtype).dtype
+    layout = Layout.parse(format, c0, groups, axes).of_buffer(tuple(buffer.shape), shape, dtype)
+    tiling = layout.recipe(shape, dtype)
+    if isinstance(buffer, np.ndarray):
+        # The fast route for large NumPy arrays knows only an untiling with no other step before it.
+        return run(tiling.inverse(), buffer.reshape(tiling.sizes))
+    as_storage = Recipe(tuple(buffer.shape)).then("reshape", tiling.sizes)
+    return run(as_storage.followed_by(tiling.inverse()), buffer)

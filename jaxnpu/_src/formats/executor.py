@@ -11,34 +11,38 @@ from jaxnpu._src.formats.recipe import Operation, Recipe, Step
 
 
 def run(recipe: Recipe, x: AnyArray) -> AnyArray:
-    """The result of the steps. That of a host array is row-major, and shares no memory with `x`."""
+    """Applies the steps to `x`. A result of NumPy or PyTorch is row-major, and shares no memory with it."""
     if is_jax(x):
         if not recipe.steps:
             return x
         from jaxnpu._src.formats import xla  # here, since it imports JAX
 
         return xla.npu_layout(recipe, x)
-    if isinstance(x, np.ndarray) and (banded := in_bands(recipe, x)) is not None:
-        return banded
-    return _unshared(_stepped(recipe.steps, x), x)
+    if isinstance(x, np.ndarray):
+        banded = in_bands(recipe, x)
+        if banded is not None:
+            return banded
+    return _unshared(_apply_steps(recipe.steps, x), x)
 
 
 def run_into(recipe: Recipe, x: AnyArray, out: AnyArray) -> None:
-    """`run` for host arrays, into a row-major `out`. The last reshapes, which would copy, are left to it."""
+    """Applies the steps to an array of NumPy or PyTorch, and writes the result into a row-major `out`."""
+    # A reshape of permuted data would copy it. Reshaping `out` the other way is free.
     steps = list(recipe.steps)
     while steps and steps[-1].operation == "reshape":
         steps.pop()
-    result = _stepped(steps, x)
+    result = _apply_steps(steps, x)
     out.reshape(result.shape)[...] = result
 
 
-def _stepped(steps: Sequence[Step], x: AnyArray) -> AnyArray:
+def _apply_steps(steps: Sequence[Step], x: AnyArray) -> AnyArray:
     for step in steps:
         x = _OPERATIONS[step.operation](x, step.argument)
     return x
 
 
 def _corner(shape: Shape) -> tuple[slice, ...]:
+    """Gives the index of the first `shape` elements of a larger array."""
     return tuple(slice(0, size) for size in shape)
 
 
@@ -67,8 +71,11 @@ _OPERATIONS: dict[Operation, Callable[[AnyArray, Shape], AnyArray]] = {
 
 
 def _unshared(result: AnyArray, source: AnyArray) -> AnyArray:
+    """Makes `result` row-major and independent of `source`, and copies it only if it is not so already."""
     if is_torch(result):
         result = result.contiguous()
         shared = result.untyped_storage().data_ptr() == source.untyped_storage().data_ptr()
         return result.clone() if shared else result
-    return np.array(result, order="C", copy=np.may_share_memory(result, source) or None)
+    if np.may_share_memory(result, source):
+        return np.array(result, order="C")
+    return np.asarray(result, order="C")

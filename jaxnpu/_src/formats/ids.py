@@ -3,6 +3,7 @@
 import enum
 import operator
 import re
+from typing import NamedTuple
 
 
 class Format(enum.IntEnum):
@@ -49,6 +50,7 @@ class Format(enum.IntEnum):
 
 FormatLike = Format | int | str
 
+# The variants of FRACTAL_NZ that fix C0, by that C0.
 NZ_VARIANTS = {
     2: Format.FRACTAL_NZ_C0_2,
     4: Format.FRACTAL_NZ_C0_4,
@@ -67,8 +69,30 @@ _BY_NAME = {
 }
 _BY_ID = {format.value: format for format in Format}
 
+# CANN packs a format into an integer: its id in bits 0 to 7, its groups in 8 to 23, and C0 in 24 to 27.
+_PACKED_BITS = 28
+_PACKED_TEXT = re.compile(r"\s*(0x[\da-f]{1,8}|[1-9]\d{0,9})\s*", re.IGNORECASE | re.ASCII)
+_GROUPED_NAME = re.compile(r"(?P<name>.+):\s*(?P<groups>\d{1,9})\s*")
+
+
+class UnpackedFormat(NamedTuple):
+    """The fields of a packed integer. The id may be one that `Format` lacks, and C0 may be left open."""
+
+    id: int
+    c0: int | None
+    groups: int
+
+
+class Spelling(NamedTuple):
+    """A format, with the C0 and the group count that its spelling may carry."""
+
+    format: Format
+    c0: int | None = None
+    groups: int = 1
+
 
 def parse_format(format: FormatLike) -> Format:
+    """Reads a format's name or id, with no groups or C0."""
     if isinstance(format, str):
         name = format.strip().upper().removeprefix("ACL_").removeprefix("FORMAT_")
         found = _BY_ID.get(int(name)) if name.isdecimal() else _BY_NAME.get(name)
@@ -82,23 +106,38 @@ def parse_format(format: FormatLike) -> Format:
     return found
 
 
-def unpack_format(code: int) -> tuple[int, int | None, int]:
-    """The id, C0 and group count that CANN packs into bits 0 to 7, 24 to 27 and 8 to 23 of an integer."""
-    power = code >> 24 & 0xF
-    return code & 0xFF, 2 ** (power - 1) if power else None, code >> 8 & 0xFFFF or 1
+def unpack_format(code: int) -> UnpackedFormat:
+    """Splits a packed integer into its fields. C0 is coded as k for 2 ** (k - 1), or 0 for none.
+
+    >>> unpack_format(0x05012004)
+    UnpackedFormat(id=4, c0=16, groups=288)
+    """
+    groups = (code >> 8) & 0xFFFF
+    c0_code = (code >> 24) & 0xF
+    c0 = 2 ** (c0_code - 1) if c0_code else None
+    return UnpackedFormat(id=code & 0xFF, c0=c0, groups=groups or 1)
 
 
-def parse_spelling(format: FormatLike) -> tuple[Format, int | None, int]:
-    """A format, with the C0 and the group count that its spelling may carry."""
-    code = None
+def parse_spelling(format: FormatLike) -> Spelling:
+    """Reads any spelling of a format: a name, an id, `FRACTAL_Z:288`, or a packed integer."""
+    if isinstance(format, Format):
+        return Spelling(format)
     if isinstance(format, str):
-        if grouped := re.fullmatch(r"(.+):\s*(\d{1,9})\s*", format):
-            return parse_format(grouped[1]), None, int(grouped[2]) or 1
-        if re.fullmatch(r"\s*(0x[\da-f]{1,8}|[1-9]\d{0,9})\s*", format, re.IGNORECASE | re.ASCII):
-            code = int(format, 0)
-    elif hasattr(format, "__index__") and not isinstance(format, bool):
-        code = operator.index(format)
-    if code is None or not 0 <= code < 2**28 or code & 0xFF not in _BY_ID:
-        return parse_format(format), None, 1
-    id, c0, groups = unpack_format(code)
-    return _BY_ID[id], c0, groups
+        grouped = _GROUPED_NAME.fullmatch(format)
+        if grouped:
+            return Spelling(parse_format(grouped["name"]), groups=int(grouped["groups"]) or 1)
+    code = _as_integer(format)
+    if code is not None and 0 <= code < 2**_PACKED_BITS:
+        id, c0, groups = unpack_format(code)
+        if id in _BY_ID:
+            return Spelling(_BY_ID[id], c0, groups)
+    return Spelling(parse_format(format))
+
+
+def _as_integer(format: FormatLike) -> int | None:
+    """Gives the number, if the spelling is an integer or the text of one."""
+    if isinstance(format, str):
+        return int(format, 0) if _PACKED_TEXT.fullmatch(format) else None
+    if isinstance(format, bool) or not hasattr(format, "__index__"):
+        return None
+    return operator.index(format)

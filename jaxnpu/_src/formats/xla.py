@@ -1,7 +1,13 @@
 """Runs a recipe on a JAX array. It is the one module of this room that imports JAX, and is loaded on demand.
 
-Large FRACTAL_NZ matrices that end inside a tile take other routes on the CPU. Left alone, XLA fuses the
-pad or the crop into the transposition, which then works an element at a time.
+A large FRACTAL_NZ matrix that is *ragged*, and so ends inside a tile, takes other routes on the CPU. Left
+alone, XLA fuses the pad or the crop into the transposition, which then works an element at a time. Each route
+keeps the two apart:
+
+- `_tile_in_bands` cuts off the ragged edges, so that the bulk needs no padding. Of a [1025, 1025] matrix, the
+  first 1024 rows and columns are whole tiles, and only the last row and the last column are padded.
+- `_pad_then_tile`, for one-byte elements, pads in a pass of its own.
+- `_untile_then_crop` untiles in a pass of its own.
 """
 
 import functools
@@ -16,12 +22,12 @@ import numpy as np
 from jaxnpu._src.base.dtypes import bit_width, is_float
 from jaxnpu._src.base.shapes import Shape, ceil_div
 from jaxnpu._src.formats.ids import Format
-from jaxnpu._src.formats.layout import Layout, recipe_for
+from jaxnpu._src.formats.layout import Layout, is_tiling, recipe_for
 from jaxnpu._src.formats.recipe import Operation, Recipe
 from jaxnpu._src.formats.table import TILE_ROWS
 
-_LARGE = 1 << 20  # elements in one matrix
-_BANDS = 5
+_SMALLEST_MATRIX = 1 << 20  # elements of a matrix that is worth another route
+_BANDS = 5  # into which `_tile_in_bands` cuts the rows
 _T = TypeVar("_T")
 
 
@@ -43,7 +49,7 @@ _OPERATIONS: dict[Operation, Callable[[jax.Array, Shape], jax.Array]] = {
 
 
 def apply_steps(recipe: Recipe, x: jax.Array) -> jax.Array:
-    """The steps one by one, for use inside a larger program."""
+    """Applies the steps one by one, for use inside a larger program."""
     for step in recipe.steps:
         x = _OPERATIONS[step.operation](x, step.argument)
     return x
@@ -52,69 +58,91 @@ def apply_steps(recipe: Recipe, x: jax.Array) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=0)
 @jax.named_scope("npu.layout")
 def npu_layout(recipe: Recipe, x: jax.Array) -> jax.Array:
-    """The whole recipe as one compiled program, by the fastest route."""
-    if x.size and jax.default_backend() == "cpu" and not any(jax.typeof(x).sharding.spec):
-        if _tiles_large_matrices(recipe):
+    """Runs the whole recipe as one compiled program, by the fastest route."""
+    is_on_explicit_mesh = any(jax.typeof(x).sharding.spec)  # where JAX may refuse to cut a sharded axis
+    if x.size and jax.default_backend() == "cpu" and not is_on_explicit_mesh:
+        if _tiles_large_ragged_matrices(recipe):
             return _pad_then_tile(recipe, x) if x.dtype.itemsize == 1 else _tile_in_bands(recipe, x)
-        if _tiles_large_matrices(recipe.inverse()):
+        if _tiles_large_ragged_matrices(recipe.inverse()):
             return _untile_then_crop(recipe, x)
     return apply_steps(recipe, x)
 
 
-def _tiles_large_matrices(recipe: Recipe) -> bool:
+def _tiles_large_ragged_matrices(recipe: Recipe) -> bool:
     shape = recipe.shape
-    large = recipe.pads and len(shape) >= 2 and shape[-2] * shape[-1] >= _LARGE
-    return large and recipe == recipe_for(Layout(Format.FRACTAL_NZ, recipe.sizes[-1]), shape)
+    is_large = len(shape) >= 2 and shape[-2] * shape[-1] >= _SMALLEST_MATRIX
+    return is_large and recipe.pads and is_tiling(recipe, Format.FRACTAL_NZ)
 
 
 def _tile(x: jax.Array, c0: int) -> jax.Array:
+    """Takes [..., rows, columns] to FRACTAL_NZ's [..., across, down, 16, C0] by the plain steps."""
     return apply_steps(recipe_for(Layout(Format.FRACTAL_NZ, c0), x.shape), x)
 
 
 def _cut_at_last_block(x: jax.Array, c0: int) -> tuple[jax.Array, jax.Array]:
-    whole = x.shape[-1] - x.shape[-1] % c0
-    return x[..., :whole], x[..., whole:]
+    """Parts the columns that fill whole blocks of C0 from the rest, of which there may be none."""
+    whole_columns = x.shape[-1] - x.shape[-1] % c0
+    return x[..., :whole_columns], x[..., whole_columns:]
 
 
 def _tile_in_bands(recipe: Recipe, x: jax.Array) -> jax.Array:
-    """Only each band's last block is padded, and a band stays in the cache while its columns are swept."""
-    rows, c0 = x.shape[-2], recipe.sizes[-1]
-    whole_rows, height = rows - rows % TILE_ROWS, ceil_div(rows, _BANDS * TILE_ROWS) * TILE_ROWS
-    edges = sorted({*range(0, whole_rows, height), whole_rows, rows})
+    """Tiles [..., rows, columns] in pieces, of which only those at the ragged edges are padded.
+
+    The rows are cut into bands, so that a band stays in the cache while its columns are swept. The rows of
+    the last, incomplete tiles are a band of their own.
+    """
+    rows = x.shape[-2]
+    c0 = recipe.sizes[-1]
+    whole_rows = rows - rows % TILE_ROWS
+    band_height = ceil_div(rows, _BANDS * TILE_ROWS) * TILE_ROWS
+    edges = sorted({*range(0, whole_rows, band_height), whole_rows, rows})
 
     def tile(x: jax.Array) -> jax.Array:
         bands = [_cut_at_last_block(x[..., top:bottom, :], c0) for top, bottom in itertools.pairwise(edges)]
-        return jnp.concatenate(
-            [jnp.concatenate([_tile(part, c0) for part in band], axis=-4) for band in bands], axis=-3
-        )
+        # Tiles are [..., across, down, 16, C0]: a band's two parts join across, and the bands join down.
+        tiled = [jnp.concatenate([_tile(whole, c0), _tile(rest, c0)], axis=-4) for whole, rest in bands]
+        return jnp.concatenate(tiled, axis=-3)
 
-    return _moved(tile, x)
+    return _without_widening_bfloat16(tile, x)
 
 
 def _pad_then_tile(recipe: Recipe, x: jax.Array) -> jax.Array:
-    padded, c0 = recipe.steps[0].after, recipe.sizes[-1]
+    """Pads [..., rows, columns] to whole tiles in one pass, and tiles that in another."""
+    padded_shape = recipe.steps[0].after
+    c0 = recipe.sizes[-1]
 
-    def widen(x: jax.Array) -> jax.Array:
+    def pad(x: jax.Array) -> jax.Array:
+        # The columns are padded in their last block alone, and then the rows.
         whole, rest = _cut_at_last_block(x, c0)
-        rest = _pad(rest, (*x.shape[:-1], padded[-1] - whole.shape[-1]))
-        return _pad(jnp.concatenate([whole, rest], axis=-1), padded)
+        last_block = _pad(rest, (*x.shape[:-1], padded_shape[-1] - whole.shape[-1]))
+        return _pad(jnp.concatenate([whole, last_block], axis=-1), padded_shape)
 
-    return _tile(unfused(widen, x), c0)
+    return _tile(unfused(pad, x), c0)
 
 
 def _untile_then_crop(recipe: Recipe, x: jax.Array) -> jax.Array:
-    padded = unfused(functools.partial(apply_steps, Recipe(recipe.shape, recipe.steps[:-1])), x)
-    return _moved(functools.partial(_crop, shape=recipe.sizes), padded)
+    """Untiles [..., across, down, 16, C0] in one pass, and takes the recipe's last step, the crop, after."""
+    untiling = Recipe(recipe.shape, recipe.steps[:-1])
+    padded = unfused(functools.partial(apply_steps, untiling), x)
+    return _without_widening_bfloat16(functools.partial(_crop, shape=recipe.sizes), padded)
 
 
 def unfused(function: Callable[[_T], jax.Array], x: _T) -> jax.Array:
-    """`function(x)` as a pass of its own. XLA fuses across a barrier, but not across a conditional."""
+    """Computes `function(x)` in a pass of its own.
+
+    XLA fuses across a barrier, but not across a conditional. So the call is one branch of a conditional, and
+    the barrier only hides from XLA that this branch is always taken.
+    """
+
+    def never_taken(x: _T) -> jax.Array:
+        return function(jax.tree.map(jnp.zeros_like, x))
+
     always = jax.lax.optimization_barrier(np.True_)
-    return jax.lax.cond(always, function, lambda x: function(jax.tree.map(jnp.zeros_like, x)), x)
+    return jax.lax.cond(always, function, never_taken, x)
 
 
 def moved_as_bits(movement: Callable[..., jax.Array], *arrays: jax.Array, where: object) -> jax.Array:
-    """`movement(*arrays, where)`, with narrow floats moved as integers, which XLA does not widen.
+    """Computes `movement(*arrays, where)` with narrow floats moved as integers, which XLA does not widen.
 
     The movement must be linear in the arrays, since it also moves their tangents. Every traced index that it
     needs must be in the pytree `where`: the derivative is traced later, when a closure's would be gone.
@@ -137,7 +165,8 @@ def moved_as_bits(movement: Callable[..., jax.Array], *arrays: jax.Array, where:
     return as_bits(arrays, where)
 
 
-def _moved(movement: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+def _without_widening_bfloat16(movement: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    """Computes `movement(x)`: as bits for bfloat16, and directly for every other type."""
     if x.dtype.name != "bfloat16":
         return movement(x)
     return moved_as_bits(lambda x, _: movement(x), x, where=None)
