@@ -14,9 +14,11 @@ from jaxnpu._src.formats.executor import run
 from jaxnpu._src.placement.allocation import place_default
 from jaxnpu._src.placement.descriptor import AnyPlacement, CannDescriptor, Descriptor, Placement
 
+_SHARE_OF_ELEMENTS = 64  # past one element in so many, untiling everything is faster than locating each
+
 
 class HostBuffer(NamedTuple):
-    """`data` is shaped as the storage."""
+    """A NumPy array that is shaped as the storage, and the placement that says what it holds."""
 
     data: np.ndarray
     placement: AnyPlacement
@@ -27,7 +29,7 @@ class HostBuffer(NamedTuple):
         recipe = descriptor.recipe()
         if recipe.keeps_order:
             return view.over(self.data)
-        if 0 < view.size < descriptor.elements // 64:  # a small part is not worth untiling the whole
+        if 0 < view.size < descriptor.elements // _SHARE_OF_ELEMENTS:
             places = self.placement.locate(np.indices(view.shape, sparse=True))
             return np.asarray(self.data.reshape(-1)[places])
         return view.over(run(recipe.inverse(), self.data))
@@ -37,16 +39,18 @@ class HostBuffer(NamedTuple):
         recipe = self.placement.descriptor.recipe()
         if not recipe.pads:
             return True
-        stored, base = (
-            np.count_nonzero(np.ascontiguousarray(x).reshape(-1).view(np.uint8))
-            for x in (self.data, run(recipe.inverse(), self.data))
-        )
-        return bool(stored == base)
+        # Untiling drops the padding and nothing else, so it loses a nonzero byte only if the padding has one.
+        base = run(recipe.inverse(), self.data)
+        return _nonzero_bytes(self.data) == _nonzero_bytes(base)
+
+
+def _nonzero_bytes(x: np.ndarray) -> int:
+    return int(np.count_nonzero(np.ascontiguousarray(x).reshape(-1).view(np.uint8)))
 
 
 @functools.singledispatch
 def placement_of(x: object) -> Placement:
-    """Where an array's elements lie. `core` adds the case of a tensor."""
+    """Says where an array's elements lie. `core` registers the case of an `NpuTensor`."""
     return place_default(tuple(np.shape(x)))  # type: ignore[call-overload]
 
 
@@ -55,26 +59,32 @@ def on_host(x: Any, name: str = "t") -> HostBuffer:
     if is_tensor(x):
         return HostBuffer(np.asarray(x.data), placement_of(x))
     values = to_numpy(x)
-    if values.dtype.kind in "OSU":
+    if values.dtype.kind in "OSU":  # objects, bytes and text
         raise TypeError(f"{name} must be a tensor or an array of numbers, got {reprlib.repr(x)}")
-    return HostBuffer(values.astype(values.dtype.newbyteorder("="), copy=False), placement_of(values))
+    native = values.astype(values.dtype.newbyteorder("="), copy=False)
+    return HostBuffer(native, placement_of(values))
 
 
 def padded_shape(descriptor: Descriptor | CannDescriptor) -> Shape:
-    """The base with each axis as long as it could be in the same storage."""
+    """The base with each axis as long as it could be in the same storage.
+
+    For float16 [15, 17] in FRACTAL_NZ that is [16, 32]. Each length is found by bisection, which needs to
+    know nothing of the format.
+    """
     base = descriptor.base_sizes
     if not descriptor.recipe().pads or descriptor.layout.groups > 1 or not descriptor.elements:
         return base
 
-    def fits(axis: int, size: int) -> bool:
+    def outgrows(axis: int, size: int) -> bool:
+        longer = descriptor._replace(base_sizes=(*base[:axis], size, *base[axis + 1 :]))
         try:
-            longer = descriptor._replace(base_sizes=(*base[:axis], size, *base[axis + 1 :]))
-            return longer.recipe().sizes == descriptor.storage_sizes
-        except ValueError:
-            return False
+            return longer.recipe().sizes != descriptor.storage_sizes
+        except ValueError:  # the format takes no such shape
+            return True
 
     def longest(axis: int) -> int:
-        sizes = range(base[axis], math.prod(descriptor.storage_sizes) + 1)
-        return base[axis] + max(0, bisect.bisect(sizes, False, key=lambda size: not fits(axis, size)) - 1)
+        sizes = range(base[axis] + 1, math.prod(descriptor.storage_sizes) + 1)
+        room = bisect.bisect_left(sizes, True, key=lambda size: outgrows(axis, size))
+        return base[axis] + room
 
-    return tuple(map(longest, range(len(base))))
+    return tuple(longest(axis) for axis in range(len(base)))

@@ -1,4 +1,23 @@
-"""Where a format cast leaves a tensor (torch_npu/csrc/aten/common/FormatCastKernelNpu.cpp)."""
+"""Where a format cast leaves a tensor (torch_npu/csrc/aten/common/FormatCastKernelNpu.cpp).
+
+Between two plain formats, a cast only changes the label. Any other is done in one of two ways:
+
+- *aclnn* converts the tensor's own values, so the result is contiguous. It knows only some pairs of formats,
+  types and ranks.
+- The *legacy* cast converts the whole base, and keeps the view as it was.
+
+The 910B and the 910_93 try aclnn first. Older chips have only the legacy cast, and the 950 has only aclnn.
+The difference shows in a transposed matrix:
+
+>>> from jaxnpu._src.placement.allocation import place_default
+>>> descriptor, view = place_default((32, 32))
+>>> transposed = Placement(descriptor, view.transpose(0, 1))
+>>> for chip in ("910B", "910A"):
+...     move = plan_cast(transposed, Layout(Format.FRACTAL_NZ), np.dtype("float16"), Chip(chip))
+...     print(chip, move.placement.view.strides, move.own_values)
+910B (32, 1) True
+910A (1, 32) False
+"""
 
 from typing import NamedTuple
 
@@ -13,7 +32,8 @@ from jaxnpu._src.placement.allocation import check_tensor_layout, permitted_form
 from jaxnpu._src.placement.chips import Chip, chip_spec
 from jaxnpu._src.placement.descriptor import Descriptor, Placement, exact_descriptor
 
-# The pairs that aclnn converts (hicann/ops-math, aclnn_npu_format_cast.cpp), beside those to FRACTAL_NZ.
+# What aclnn converts (hicann/ops-math, aclnn_npu_format_cast.cpp). A plain tensor goes to FRACTAL_NZ, or to
+# the formats of its rank. A tiled tensor goes only to some plain formats.
 _ACLNN_FROM_RANK = {4: (Format.NC1HWC0, Format.FRACTAL_Z), 5: (Format.NDC1HWC0, Format.FRACTAL_Z_3D)}
 _ACLNN_TO_PLAIN = {
     Format.FRACTAL_NZ: (Format.ND,),
@@ -22,18 +42,25 @@ _ACLNN_TO_PLAIN = {
     Format.NDC1HWC0: (Format.NCDHW,),
     Format.FRACTAL_Z_3D: (Format.NCDHW,),
 }
-# Its types on the 910B. On the 950: the C0 that each type can be tiled with, and read back from a variant.
-_ACLNN_TYPES = ("int8", "uint8", "int32", "uint32", "float16", "bfloat16", "float32")
+_ACLNN_TYPES = ("int8", "uint8", "int32", "uint32", "float16", "bfloat16", "float32")  # on the 910B
+_ACLNN_BLOCK_BITS = 256
+
+# On the 950: each C0 that a type can be tiled with, and each C0 of a variant that it can be read back from.
 _TILED_ON_950 = {
-    **dict.fromkeys(("int8", "uint8", "float8_e4m3fn"), (32,)),
-    **dict.fromkeys(("float16", "bfloat16"), (16,)),
+    "int8": (32,),
+    "uint8": (32,),
+    "float8_e4m3fn": (32,),
+    "float16": (16,),
+    "bfloat16": (16,),
     "int32": (16, 32),
     "float32": (8, 16, 32),
     "float4_e2m1fn": (32, 64),
 }
 _VARIANTS_UNTILED_ON_950 = {
-    **dict.fromkeys(("int8", "uint8"), (16, 32)),
-    **dict.fromkeys(("int32", "float32"), (2, 4, 16, 32)),
+    "int8": (16, 32),
+    "uint8": (16, 32),
+    "int32": (2, 4, 16, 32),
+    "float32": (2, 4, 16, 32),
     "float4_e2m1fn": (32,),
 }
 
@@ -50,35 +77,58 @@ class Move(NamedTuple):
 
 
 def plan_cast(source: Placement, layout: Layout, dtype: np.dtype, chip: Chip) -> Move:
-    (old, view), target, c0 = source, layout.format, layout.c0
+    """Plans `format_cast` to `layout`, by whichever way the chip would take."""
+    old, view = source
+    target = layout.format
     check_tensor_layout(layout)
-    block = layout.for_type(dtype).c0
-    if target == old.format and c0 in (None, old.c0):
+    c0 = layout.for_type(dtype).c0
+    if target == old.format and layout.c0 in (None, old.c0):
         return Move(source)
     if not old.is_internal and target in PLAIN_FORMATS:
-        return Move(Placement(old._replace(format=target, origin_format=target), view))
-    if not chip_spec(chip).legacy:
-        return _on_950(source, layout, dtype)
-    if chip_spec(chip).aclnn_cast:
+        relabelled = old._replace(format=target, origin_format=target)
+        return Move(Placement(relabelled, view))
+
+    spec = chip_spec(chip)
+    if not spec.legacy:
+        return _cast_on_950(source, layout, dtype)
+    if spec.aclnn_cast:
         if old.format == Format.ND and target == Format.FRACTAL_NZ and len(old.base_sizes) < 2:
-            return Move(source)
-        takes = dtype.name in _ACLNN_TYPES and view.shape == old.base_sizes
-        if takes and not _declined(source, target, dtype, block):
-            return Move(Placement.whole(exact_descriptor(view.shape, layout, dtype)), own_values=True)
-    elif block != Layout(target).for_type(dtype).c0:
-        raise ValueError(f"a cast on the {chip.name} cannot choose C0, got c0={c0}; the 910B can")
+            return Move(source)  # a vector or a scalar silently stays ND
+        is_tried = dtype.name in _ACLNN_TYPES and view.shape == old.base_sizes
+        if is_tried and not _aclnn_refusal(source, target, dtype, c0):
+            return _aclnn_cast(view.shape, layout, dtype)
+    elif c0 != Layout(target).for_type(dtype).c0:
+        raise ValueError(f"a cast on the {chip.name} cannot choose C0, got c0={layout.c0}; the 910B can")
+    return _legacy_cast(source, layout, dtype, chip)
+
+
+def _legacy_cast(source: Placement, layout: Layout, dtype: np.dtype, chip: Chip) -> Move:
+    """The base moves to a storage that is allocated like any other, so its format may be corrected."""
+    old, view = source
+    target = layout.format
     if old.is_internal and target not in PLAIN_FORMATS and ORIGIN_OF[old.format] != ORIGIN_OF[target]:
         raise ValueError(
             f"there is no cast from {old.format.name} to {target.name}; "
             f"cast to {ORIGIN_OF[old.format].name} in between"
         )
-    allowed = permitted_format(target, chip)
-    layout = layout if allowed == target else Layout(allowed)
+    permitted = permitted_format(target, chip)
+    if permitted != target:
+        layout = Layout(permitted)
     return Move(Placement(requested_descriptor(old.base_sizes, layout, dtype), view))
 
 
-def _declined(source: Placement, target: Format, dtype: np.dtype, c0: int | None) -> str | None:
-    """Why aclnn does not do this cast, if it does not."""
+def _aclnn_cast(shape: Shape, layout: Layout, dtype: np.dtype) -> Move:
+    """The view's values become a whole tensor in exactly this layout."""
+    return Move(Placement.whole(exact_descriptor(shape, layout, dtype)), own_values=True)
+
+
+def _natural_c0(dtype: np.dtype) -> int:
+    """Counts the elements in 32 bytes. That is the C0 which aclnn means by FRACTAL_NZ itself."""
+    return _ACLNN_BLOCK_BITS // bit_width(dtype)
+
+
+def _aclnn_refusal(source: Placement, target: Format, dtype: np.dtype, c0: int | None) -> str | None:
+    """Says why aclnn does not do this cast on any chip, or gives None."""
     old, view = source
     rank = len(view.shape)
     if view.size == 0:
@@ -86,49 +136,57 @@ def _declined(source: Placement, target: Format, dtype: np.dtype, c0: int | None
     if old.is_internal:
         if not view.is_contiguous():
             return "the tensor is tiled and not contiguous"
-        return None if target in _ACLNN_TO_PLAIN.get(old.format, ()) else "it has no such conversion"
-    if target != Format.FRACTAL_NZ:
-        return (
-            None if target in _ACLNN_FROM_RANK.get(rank, ()) else f"it has no such conversion at rank {rank}"
-        )
-    if rank < 2:
-        return "FRACTAL_NZ needs two axes"
-    if rank in (4, 5) and c0 != _natural_c0(dtype):
-        return f"at rank {rank} it needs c0={_natural_c0(dtype)}"
+        if target not in _ACLNN_TO_PLAIN.get(old.format, ()):
+            return "it has no such conversion"
+    elif target == Format.FRACTAL_NZ:
+        if rank < 2:
+            return "FRACTAL_NZ needs two axes"
+        if rank in (4, 5) and c0 != _natural_c0(dtype):
+            return f"at rank {rank} it needs c0={_natural_c0(dtype)}"
+    elif target not in _ACLNN_FROM_RANK.get(rank, ()):
+        return f"it has no such conversion at rank {rank}"
     return None
 
 
-def _on_950(source: Placement, layout: Layout, dtype: np.dtype) -> Move:
-    """The 950 has only aclnn, which picks the variant of FRACTAL_NZ itself."""
-    (old, view), target, c0 = source, layout.format, layout.c0
-    if old.format in NZ_FAMILY:
-        source = Placement(old._replace(format=Format.FRACTAL_NZ), view)
-    if target in NZ_FAMILY:
-        target, c0 = Format.FRACTAL_NZ, c0 or element_type(dtype).c0
-    if dtype.name not in (*_ACLNN_TYPES, *_TILED_ON_950):
-        reason: str | None = f"it takes only {', '.join(_TILED_ON_950)}"
+def _cast_on_950(source: Placement, layout: Layout, dtype: np.dtype) -> Move:
+    """The 950 has only aclnn, which picks the variant of FRACTAL_NZ itself, whichever was asked for."""
+    old, view = source
+    if layout.format in NZ_FAMILY:
+        c0 = layout.c0 or element_type(dtype).c0
+        reason = _refusal_on_950(source, Format.FRACTAL_NZ, dtype, c0)
+        has_variant = c0 != _natural_c0(dtype) and c0 in NZ_VARIANTS
+        chosen = Layout(NZ_VARIANTS[c0] if has_variant else Format.FRACTAL_NZ, c0)
     else:
-        reason = _declined(source, target, dtype, c0)
-    if not reason and target == Format.FRACTAL_NZ:
-        reason = _not_tiled_on_950(view.shape, dtype, c0)
-        target = target if c0 == _natural_c0(dtype) else NZ_VARIANTS.get(c0 or 0, target)
-    elif not reason and old.format in NZ_FAMILY:
-        reason = _not_untiled_on_950(old, view.shape, dtype)
+        reason = _refusal_on_950(source, layout.format, dtype, layout.c0)
+        chosen = Layout(layout.format, layout.c0)
     if reason:
         raise ValueError(
             f"the 950 cannot cast {dtype} of shape {view.shape} from {old.format.name} to "
             f"{layout.format.name}: {reason}"
         )
-    return Move(Placement.whole(exact_descriptor(view.shape, Layout(target, c0), dtype)), own_values=True)
+    return _aclnn_cast(view.shape, chosen, dtype)
 
 
-def _natural_c0(dtype: np.dtype) -> int:
-    """The elements in 32 bytes."""
-    return 256 // bit_width(dtype)
+def _refusal_on_950(source: Placement, target: Format, dtype: np.dtype, c0: int | None) -> str | None:
+    """Says why the 950 does not do this cast, or gives None."""
+    old, view = source
+    if dtype.name not in (*_ACLNN_TYPES, *_TILED_ON_950):
+        return f"it takes only {', '.join(_TILED_ON_950)}"
+    if old.format in NZ_FAMILY:  # the rules that all chips share know no variants
+        source = Placement(old._replace(format=Format.FRACTAL_NZ), view)
+    reason = _aclnn_refusal(source, target, dtype, c0)
+    if reason:
+        return reason
+    if target == Format.FRACTAL_NZ:
+        return _tiling_refusal_on_950(view.shape, dtype, c0)
+    if old.format in NZ_FAMILY:
+        return _untiling_refusal_on_950(old, view.shape, dtype)
+    return None
 
 
-def _not_tiled_on_950(shape: Shape, dtype: np.dtype, c0: int | None) -> str | None:
-    offered, rank = _TILED_ON_950.get(dtype.name, ()), len(shape)
+def _tiling_refusal_on_950(shape: Shape, dtype: np.dtype, c0: int | None) -> str | None:
+    offered = _TILED_ON_950.get(dtype.name, ())
+    rank = len(shape)
     if not offered:
         return f"it tiles only {', '.join(_TILED_ON_950)}"
     if c0 not in offered:
@@ -137,12 +195,13 @@ def _not_tiled_on_950(shape: Shape, dtype: np.dtype, c0: int | None) -> str | No
         return None if rank <= 3 else f"c0={c0} needs 2 or 3 axes"
     if rank > 6:
         return "it takes at most 6 axes"
-    if is_float(dtype) and bit_width(dtype) >= 16 and (rank in (4, 5) or shape[-2] == 1):
+    is_wide_float = is_float(dtype) and bit_width(dtype) >= 16
+    if is_wide_float and (rank in (4, 5) or shape[-2] == 1):
         return "that type needs 2, 3 or 6 axes, and more than one row"
     return None
 
 
-def _not_untiled_on_950(old: Descriptor, shape: Shape, dtype: np.dtype) -> str | None:
+def _untiling_refusal_on_950(old: Descriptor, shape: Shape, dtype: np.dtype) -> str | None:
     if old.format == Format.FRACTAL_NZ and old.c0 != _natural_c0(dtype):
         return f"its FRACTAL_NZ has C0 = {_natural_c0(dtype)}, not {old.c0}; tile the tensor with chip='950'"
     variants = _VARIANTS_UNTILED_ON_950.get(dtype.name, ())

@@ -20,12 +20,12 @@ class ChipSpec:
     """One row of the table.
 
     Attributes:
-      names: a pattern for the other names of the family's chips and products, as `_bare` leaves them.
+      names: a pattern for the other names of the family's chips and products, spelled as by `_bare`.
       example: what `torch.npu.get_device_name` calls one of them.
+      jit_compile: whether operators take their legacy implementation even on plain formats.
+      aclnn_cast: whether format casts go through aclnn where it can do them.
+      legacy: whether the legacy implementations exist, and with them operators on internal formats.
       internal_by_default: whether torch_npu starts with `allow_internal_format` on.
-      jit_compile: operators take their legacy implementation even on plain formats.
-      aclnn_cast: format casts go through aclnn where it can do them.
-      legacy: the legacy implementations exist, and with them operators on internal formats.
     """
 
     names: str
@@ -65,13 +65,15 @@ CHIPS = {
 
 
 def _bare(name: str) -> str:
+    """Drops case, separators and the maker's names: `Ascend910_93` gives `91093`."""
     return re.sub(r"[\s_-]", "", name.upper()).removeprefix("HUAWEI").removeprefix("ASCEND")
 
 
 def chip_name(name: str) -> str | None:
-    """The table's name for a chip's family, or None."""
+    """Finds the table's name for the family of a chip or a product, or gives None."""
+    bare = _bare(name)
     for family, spec in CHIPS.items():
-        if _bare(name) == _bare(family) or re.fullmatch(spec.names, _bare(name)):
+        if bare == _bare(family) or re.fullmatch(spec.names, bare):
             return family
     return None
 
@@ -99,7 +101,8 @@ class Chip:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
             raise TypeError(f"chip must be a name such as '910B' or an npu.Chip, got {self.name!r}")
-        if (name := chip_name(self.name)) is None:
+        family = chip_name(self.name)
+        if family is None:
             raise ValueError(
                 f"unknown chip {self.name!r}; the chips are {', '.join(CHIPS)}, also under the names that "
                 "torch.npu.get_device_name gives, such as Ascend910B3"
@@ -108,8 +111,10 @@ class Chip:
             raise TypeError(
                 f"allow_internal_format must be True or False, got {self.allow_internal_format!r}"
             )
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "allow_internal_format", self.allow_internal_format and CHIPS[name].legacy)
+        allows_internal = self.allow_internal_format and CHIPS[family].legacy
+        # The class is frozen, so plain assignment would be refused.
+        object.__setattr__(self, "name", family)
+        object.__setattr__(self, "allow_internal_format", allows_internal)
 
 
 ChipLike = Chip | str
@@ -137,7 +142,8 @@ def takes_legacy_path(chip: Chip, operation: str, *formats: Format) -> bool:
 
 def check_operator_rank(operation: str, *shapes: Shape) -> None:
     """Warns of what CANN's operators refuse. A view alone runs no operator, and may have more axes."""
-    if (rank := max(map(len, shapes))) > _MOST_OPERATOR_AXES:
+    rank = max(map(len, shapes))
+    if rank > _MOST_OPERATOR_AXES:
         warn(
             f"an NPU would refuse this {operation}: its operators take at most {_MOST_OPERATOR_AXES} axes, "
             f"and this has {rank}; merge some axes first"

@@ -21,7 +21,14 @@ from jaxnpu._src.views.view import View
 
 
 class Descriptor(NamedTuple):
-    """How a tensor's storage of `storage_sizes` holds a base of `base_sizes`."""
+    """How a tensor's storage holds its base.
+
+    Attributes:
+      format: the arrangement of the storage.
+      origin_format: the plain format that names the axes of the base.
+      base_sizes: the shape of the base, such as (15, 17).
+      storage_sizes: the shape of the storage with its padding, such as (2, 1, 16, 16) in FRACTAL_NZ.
+    """
 
     format: Format
     origin_format: Format
@@ -38,11 +45,12 @@ class Descriptor(NamedTuple):
 
     @property
     def is_internal(self) -> bool:
+        """Whether the storage is rearranged. A plain format is only a label."""
         return self.format not in PLAIN_FORMATS
 
     @property
     def elements(self) -> int:
-        """The elements that views can address."""
+        """How many elements views can address. Padding is not among them."""
         return math.prod(self.base_sizes)
 
     @property
@@ -52,7 +60,11 @@ class Descriptor(NamedTuple):
 
     @property
     def extra_axes(self) -> int:
-        """The batch axes that `vmap` or `scan` put before a format without any. -1 if it took axis N."""
+        """How many batch axes `vmap` or `scan` put before a format that has none of its own.
+
+        A batch of tensors in NC1HWC0 has six storage axes where the format has five, so this is 1. It is -1
+        inside a map over such a tensor's own axis N, which leaves four.
+        """
         if not self.is_internal or self.holds_matrices:
             return 0
         return len(self.storage_sizes) - len(FORMATS[self.format].storage_axes)
@@ -61,8 +73,11 @@ class Descriptor(NamedTuple):
     def stores_first_axis_whole(self) -> bool:
         """Whether the format lets the base's first axis be the storage's first axis too."""
         spec = FORMATS[self.format]
-        if not self.is_internal or len(self.storage_sizes) > len(spec.storage_axes):
+        if not self.is_internal:
             return True
+        if len(self.storage_sizes) > len(spec.storage_axes):  # batch axes come first
+            return True
+        # A base with fewer axes than the format is lifted, and its first axis is then C.
         return spec.storage_axes[0] == "N" and len(self.base_sizes) == len(spec.logical)
 
     def recipe(self) -> Recipe:
@@ -96,6 +111,7 @@ class CannDescriptor(NamedTuple):
         return recipe_for(self.layout, self.base_sizes)
 
 
+# A bare `Placement` is a tensor's. `AnyPlacement` may also be that of a storage in a file.
 _D = TypeVar("_D", bound=Descriptor | CannDescriptor, default=Descriptor, covariant=True)
 _E = TypeVar("_E", bound=Descriptor | CannDescriptor)
 
@@ -125,14 +141,17 @@ AnyPlacement = Placement[Descriptor | CannDescriptor]
 
 @functools.lru_cache(maxsize=4096)
 def _recipe_of(descriptor: Descriptor) -> Recipe:
-    base, extra = descriptor.base_sizes, descriptor.extra_axes
+    base = descriptor.base_sizes
     if not descriptor.is_internal:
         return Recipe(base).then("reshape", descriptor.storage_sizes)
-    if extra < 0 and FORMATS[descriptor.format].storage_axes[0] == "N":
-        one = Recipe(base).then("reshape", (1, *base)).followed_by(recipe_for(descriptor.layout, (1, *base)))
-        return one.then("reshape", one.sizes[1:])
-    extra = max(extra, 0)
-    return _internal_recipe(descriptor.layout, base[extra:]).batched(base[:extra])
+    extra_axes = descriptor.extra_axes
+    if extra_axes < 0 and FORMATS[descriptor.format].storage_axes[0] == "N":
+        # A map took axis N. What is left is tiled as a batch of one, from which that axis is dropped again.
+        batch_of_one = Recipe(base).then("reshape", (1, *base))
+        tiled = batch_of_one.followed_by(recipe_for(descriptor.layout, batch_of_one.sizes))
+        return tiled.then("reshape", tiled.sizes[1:])
+    batch_rank = max(extra_axes, 0)
+    return _internal_recipe(descriptor.layout, base[batch_rank:]).batched(base[:batch_rank])
 
 
 def _internal_recipe(layout: Layout, sizes: Shape) -> Recipe:
@@ -144,7 +163,11 @@ def _internal_recipe(layout: Layout, sizes: Shape) -> Recipe:
 
 def default_format(rank: int) -> Format:
     """The format of a tensor for which none was asked."""
-    return Format.NCHW if rank == 4 else Format.NCDHW if rank == 5 else Format.ND
+    if rank == 4:
+        return Format.NCHW
+    if rank == 5:
+        return Format.NCDHW
+    return Format.ND
 
 
 def default_descriptor(sizes: Shape) -> Descriptor:

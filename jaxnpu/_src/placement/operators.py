@@ -3,7 +3,6 @@
 Elementwise operators and reductions need no rule here: they use `place_default`.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,58 +30,82 @@ class Result(NamedTuple):
 def _is_legacy(
     operation: str, inputs: Sequence[Placement], shape: Shape, out: Placement | None, chip: Chip
 ) -> bool:
+    """Whether the operator runs its legacy implementation. It also warns of too many axes."""
     check_operator_rank(operation, shape, *(view.shape for _, view in inputs))
     formats = [each.descriptor.format for each in (*inputs, out) if each is not None]
     return takes_legacy_path(chip, operation, *formats)
 
 
-def _into(out: Placement, shape: Shape, dtype: np.dtype, chip: Chip, legacy: bool) -> Result:
-    """`out` is resized, and for a legacy operator cast to ND (torch_npu's OpPreparation.cpp)."""
+def _into(out: Placement, shape: Shape, dtype: np.dtype, chip: Chip, *, legacy: bool) -> Result:
+    """Prepares `out`: it is resized, and for a legacy operator cast to ND (torch_npu's OpPreparation.cpp)."""
     moves: list[Move] = []
     if out.view.shape != shape:
         moves += plan_resize(out, shape, dtype, chip)
         out = moves[-1].placement
     if legacy:
         moves.append(plan_cast(out, Layout(Format.ND), dtype, chip))
-    return Result(moves[-1].placement if moves else out, tuple(moves))
+        out = moves[-1].placement
+    return Result(out, tuple(moves))
 
 
 def plan_stack(
     inputs: Sequence[Placement], shape: Shape, dtype: np.dtype, out: Placement | None, chip: Chip
 ) -> Result:
-    """The legacy operator asks for ND, which stays ND at rank 5 (op-plugin's StackKernelNpu.cpp)."""
+    """Places the result of `stack`, which has `shape`.
+
+    The legacy operator asks for ND, which stays ND at rank 5 (op-plugin's StackKernelNpu.cpp).
+    """
     legacy = _is_legacy("stack", inputs, shape, out, chip)
     if out is not None:
-        return _into(out, shape, dtype, chip, legacy)
+        return _into(out, shape, dtype, chip, legacy=legacy)
     return Result(place_inheriting(shape, Format.ND, dtype, chip) if legacy else place_default(shape))
 
 
 def plan_concatenate(
     inputs: Sequence[Placement], shape: Shape, dtype: np.dtype, out: Placement | None, chip: Chip
 ) -> Result:
-    """The legacy operator keeps a format, unless some channels end inside a block (CatKernelNpu.cpp)."""
+    """Places the result of `concatenate`, which has `shape`.
+
+    The legacy operator keeps its first input's format, unless the channels of some image end inside a block
+    (op-plugin's CatKernelNpu.cpp).
+    """
     legacy = _is_legacy("concatenate", inputs, shape, out, chip)
     if out is not None:
-        return _into(out, shape, dtype, chip, legacy)
+        return _into(out, shape, dtype, chip, legacy=legacy)
     if not legacy:
         return Result(place_default(shape))
+    # As in PyTorch, an empty vector may be joined to anything, and is passed over.
     first = next((source for source in inputs if source.view.shape != (0,)), inputs[0])
-    images = itertools.takewhile(lambda sizes: len(sizes) == 4, (view.shape for _, view in inputs))
-    ragged = any(sizes[1] % TILE_ROWS for sizes in images)
-    return Result(place_inheriting(shape, Format.ND if ragged else first.descriptor.format, dtype, chip))
+    format = Format.ND if _has_ragged_channels(inputs) else first.descriptor.format
+    return Result(place_inheriting(shape, format, dtype, chip))
+
+
+def _has_ragged_channels(inputs: Sequence[Placement]) -> bool:
+    """Whether an image's channels end inside a block. The search ends at an input that is no image."""
+    for _, view in inputs:
+        if len(view.shape) != 4:
+            return False
+        if view.shape[1] % TILE_ROWS:
+            return True
+    return False
 
 
 def plan_masked_select(
     inputs: Sequence[Placement], count: int, dtype: np.dtype, out: Placement | None, chip: Chip
 ) -> Result:
-    """The storage has room for every element, and the result views the `count` selected ones at its front.
+    """Places the result of `masked_select`, whose `inputs` are the tensor and the mask.
 
-    `inputs` are the tensor and the mask. The legacy operator allocates in the tensor's format, but the resize
-    that ends it (torch_npu's OpParamMaker.cpp) casts that to a plain one.
+    The storage has room for every element, and the result views the `count` selected ones at its front. The
+    legacy operator allocates in the tensor's format, but the resize that ends it (torch_npu's
+    OpParamMaker.cpp) casts that to a plain one.
     """
     legacy = _is_legacy("masked_select", inputs, (count,), out, chip)
-    room = (max(count, math.prod(np.broadcast_shapes(*(view.shape for _, view in inputs)))),)
-    new = place_inheriting(room, inputs[0].descriptor.format if legacy else Format.ND, dtype, chip)
-    roomy, moves = Result(new) if out is None else _into(out, room, dtype, chip, legacy)
-    front = plan_resize(roomy, (count,), dtype, chip)
-    return Result(front[-1].placement, (*moves, *front))
+    elements = math.prod(np.broadcast_shapes(*(view.shape for _, view in inputs)))
+    room = (max(count, elements),)
+    if out is None:
+        format = inputs[0].descriptor.format if legacy else Format.ND
+        allocated = Result(place_inheriting(room, format, dtype, chip))
+    else:
+        allocated = _into(out, room, dtype, chip, legacy=legacy)
+    shrinking = plan_resize(allocated.placement, (count,), dtype, chip)
+    return Result(shrinking[-1].placement, (*allocated.moves, *shrinking))

@@ -1,4 +1,8 @@
-"""The plane of a base that its format tiles, cut down to what a picture can show."""
+"""The plane of a base that its format tiles, cut down to what a picture can show.
+
+Each format shows its tiles in one pair of directions: rows and columns in FRACTAL_NZ, pixels and channels in
+NC1HWC0, output and input channels in FRACTAL_Z. The plane runs along those, with every other axis at 0.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,10 +11,19 @@ import numpy as np
 
 from jaxnpu._src.base.shapes import Shape, ceil_div, ravel, unravel
 from jaxnpu._src.formats.ids import NZ_FAMILY, Format
+from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import TILE_ROWS
-from jaxnpu._src.placement.descriptor import AnyPlacement, Descriptor
+from jaxnpu._src.placement.descriptor import AnyPlacement, CannDescriptor, Descriptor
 
-GAP = -1
+GAP = -1  # stands in `Side.shown` where rows or columns are left out
+
+
+class _Direction(NamedTuple):
+    """What a side runs along, whatever its length. The fields are those of `Side`."""
+
+    name: str
+    axes: Shape
+    tile: int | None
 
 
 class Side(NamedTuple):
@@ -39,7 +52,15 @@ class Side(NamedTuple):
 
 
 class Plane(NamedTuple):
-    """`address` is NaN for padding and in the gaps. `caption` says where the plane lies in the base."""
+    """The cells of a picture.
+
+    Attributes:
+      rows: the side that runs down.
+      columns: the side that runs across.
+      address: [rows, columns], each cell's flat position in the storage. It is NaN for padding and in gaps.
+      in_view: [rows, columns], false where a cell is an element of the base that the view leaves out.
+      caption: where the plane lies in the base.
+    """
 
     rows: Side
     columns: Side
@@ -53,25 +74,51 @@ class Plane(NamedTuple):
 
 
 def plane_of(placement: AnyPlacement, most: int) -> Plane:
-    """A side of more than `most` cells keeps its first and last tiles. The base must have elements."""
+    """Finds the plane to draw, of a base that has elements.
+
+    A side of more than `most` cells keeps only its first and last tiles.
+    """
     descriptor = placement.descriptor
     base = descriptor.base_sizes
-    rows, columns = (_side(*side, base, most) for side in _tiled_sides(placement))
+    down, across = _directions(descriptor)
+    rows = _side(down, base, most)
+    columns = _side(across, base, most)
+
+    # Each cell's index in the base. The entries broadcast to [rows, columns].
     index: list[np.ndarray | int] = [0] * len(base)
-    for side, along in ((rows, np.s_[:, None]), (columns, np.s_[None])):
-        places = unravel(np.clip(side.shown, 0, side.size - 1)[along], tuple(base[a] for a in side.axes))
-        for axis, place in zip(side.axes, places, strict=True):
-            index[axis] = place
-    real = np.logical_and.outer(*((side.shown != GAP) & (side.shown < side.size) for side in (rows, columns)))
-    fixed = [axis for axis, size in enumerate(base) if size > 1 and axis not in rows.axes + columns.axes]
-    at = ", ".join("0" if axis in fixed else ":" for axis in range(len(base)))
+    for axis, places in _index_along(rows, base).items():
+        index[axis] = places[:, None]
+    for axis, places in _index_along(columns, base).items():
+        index[axis] = places[None, :]
+    is_element = np.logical_and.outer(_holds_values(rows), _holds_values(columns))
+
     return Plane(
         rows,
         columns,
-        np.where(real, descriptor.recipe().locate(index), np.nan),
-        in_view(placement, ravel(index, base)) | ~real,
-        f"[{at}] of the base" if fixed else "the base",
+        address=np.where(is_element, descriptor.recipe().locate(index), np.nan),
+        in_view=in_view(placement, ravel(index, base)) | ~is_element,
+        caption=_caption(base, drawn_axes=rows.axes + columns.axes),
     )
+
+
+def _index_along(side: Side, base: Shape) -> dict[int, np.ndarray]:
+    """For each axis of the base that a side runs over, gives the index of every cell that is shown."""
+    positions = np.clip(side.shown, 0, side.size - 1)  # gaps and padding borrow an element's index
+    sizes = tuple(base[axis] for axis in side.axes)
+    return dict(zip(side.axes, unravel(positions, sizes), strict=True))
+
+
+def _holds_values(side: Side) -> np.ndarray:
+    """For each cell that is shown, whether it is neither a gap nor padding."""
+    return (side.shown != GAP) & (side.shown < side.size)
+
+
+def _caption(base: Shape, drawn_axes: Shape) -> str:
+    fixed = [axis for axis, size in enumerate(base) if size > 1 and axis not in drawn_axes]
+    if not fixed:
+        return "the base"
+    entries = ", ".join("0" if axis in fixed else ":" for axis in range(len(base)))
+    return f"[{entries}] of the base"
 
 
 def in_view(placement: AnyPlacement, positions: np.ndarray) -> np.ndarray:
@@ -83,48 +130,75 @@ def in_view(placement: AnyPlacement, positions: np.ndarray) -> np.ndarray:
     return touched[positions]
 
 
-def _side(name: str, axes: Shape, tile: int | None, base: Shape, most: int) -> Side:
-    size, unit = math.prod(base[axis] for axis in axes), tile or TILE_ROWS
-    padded = ceil_div(size, tile or 1) * (tile or 1)
+def _side(direction: _Direction, base: Shape, most: int) -> Side:
+    """Measures a direction in the base, and leaves out its middle if it has more than `most` cells."""
+    name, axes, tile = direction
+    size = math.prod(base[axis] for axis in axes)
+    padded = ceil_div(size, tile) * tile if tile else size
+    # Each end keeps whole tiles, and at least one.
+    unit = tile or TILE_ROWS
     kept = unit * max(1, most // (2 * unit))
     if padded <= max(most, 2 * kept):
-        return Side(name, axes, size, tile, np.arange(padded))
-    gap = np.full(max(2, kept // 8), GAP)
-    return Side(
-        name, axes, size, tile, np.concatenate([np.arange(kept), gap, np.arange(padded - kept, padded)])
-    )
+        shown = np.arange(padded)
+    else:
+        gap = np.full(max(2, kept // 8), GAP)  # wide enough to be seen beside what is kept
+        shown = np.concatenate([np.arange(kept), gap, np.arange(padded - kept, padded)])
+    return Side(name, axes, size, tile, shown)
 
 
-def _one_axis(axis: int) -> tuple[str, Shape]:
-    return (f"axis {axis}", (axis,)) if axis >= 0 else ("", ())
+def _along_axis(axis: int, tile: int | None) -> _Direction:
+    """A negative `axis` is one that the base lacks. That side has a single element, and no name."""
+    if axis < 0:
+        return _Direction("", (), tile)
+    return _Direction(f"axis {axis}", (axis,), tile)
 
 
-def _tiled_sides(placement: AnyPlacement) -> list[tuple[str, Shape, int | None]]:
-    descriptor = placement.descriptor
-    layout, rank = descriptor.layout, len(descriptor.base_sizes)
-    spec, c0 = layout.spec, layout.c0
-    rows, columns = _one_axis(rank - 2), _one_axis(rank - 1)
+def _directions(descriptor: Descriptor | CannDescriptor) -> tuple[_Direction, _Direction]:
+    """Chooses what the rows and the columns of the plane run along."""
+    layout = descriptor.layout
+    spec = layout.spec
+    c0 = layout.c0
+    rank = len(descriptor.base_sizes)
+    row_axis = rank - 2
+    column_axis = rank - 1
     if not spec.tiled:
-        return [(*rows, None), (*columns, None)]
-    extra = descriptor.extra_axes if isinstance(descriptor, Descriptor) else None
-    if layout.format in NZ_FAMILY and extra is not None and rank - extra == 1:  # a vector, tiled as a column
-        return [(*columns, TILE_ROWS), ("", (), c0)]
+        return _along_axis(row_axis, tile=None), _along_axis(column_axis, tile=None)
+
+    extra_axes = 0
+    if isinstance(descriptor, Descriptor):
+        extra_axes = descriptor.extra_axes
+        if layout.format in NZ_FAMILY and rank - extra_axes == 1:  # torch_npu tiles a vector as a column
+            return _along_axis(rank - 1, tile=TILE_ROWS), _Direction("", (), tile=c0)
     if spec.logical.startswith("*"):
-        return [(*rows, c0 if layout.format == Format.FRACTAL_ZZ else TILE_ROWS), (*columns, c0)]
-    if layout.axes == "ND":
-        return [(*rows, c0), (*columns, TILE_ROWS)]
-    batch = max(extra or 0, 0)
-    names = layout.axes or (
-        spec.logical if rank - batch == len(spec.logical) else spec.logical[1:][: rank - batch]
-    )
+        tile_rows = c0 if layout.format == Format.FRACTAL_ZZ else TILE_ROWS
+        return _along_axis(row_axis, tile=tile_rows), _along_axis(column_axis, tile=c0)
+    if layout.axes == "ND":  # a matrix in FRACTAL_Z
+        return _along_axis(row_axis, tile=c0), _along_axis(column_axis, tile=TILE_ROWS)
+    return _channel_directions(layout, rank, batch_rank=max(extra_axes, 0))
 
-    def named(letters: str) -> Shape:
-        return tuple(batch + names.index(letter) for letter in letters if letter in names)
 
-    if "N" not in spec.sixteen:
-        return [("pixel, along H and W", named("HW"), None), ("channel C", named("C"), c0)]
-    simple = layout.groups == 1 and spec.takes_groups  # the others mix channels with groups or with pixels
-    return [
-        ("output channel N", named("N"), TILE_ROWS if layout.groups == 1 else None),
-        ("input channel C", named("C"), c0 if simple else None),
-    ]
+def _channel_directions(layout: Layout, rank: int, batch_rank: int) -> tuple[_Direction, _Direction]:
+    """Chooses the directions of an image or a convolution weight, whose axes have letters."""
+    spec = layout.spec
+    own_rank = rank - batch_rank
+    if layout.axes:
+        names = layout.axes
+    elif own_rank == len(spec.logical):
+        names = spec.logical
+    else:
+        names = spec.logical[1:][:own_rank]  # fewer axes start at C
+
+    def axes_of(letters: str) -> Shape:
+        return tuple(batch_rank + names.index(letter) for letter in letters if letter in names)
+
+    is_weight = "N" in spec.sixteen
+    if not is_weight:
+        pixels = _Direction("pixel, along H and W", axes_of("HW"), tile=None)
+        return pixels, _Direction("channel C", axes_of("C"), tile=layout.c0)
+
+    # Groups share their tiles, and FRACTAL_Z_C04 mixes channels with pixels. No borders are drawn then.
+    is_grouped = layout.groups != 1
+    mixes_inputs = is_grouped or not spec.takes_groups
+    outputs = _Direction("output channel N", axes_of("N"), tile=None if is_grouped else TILE_ROWS)
+    inputs = _Direction("input channel C", axes_of("C"), tile=None if mixes_inputs else layout.c0)
+    return outputs, inputs
