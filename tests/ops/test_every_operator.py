@@ -60,7 +60,8 @@ def test_jit_vmap_and_tiles_give_numpys_results(case):
 
     @jax.jit
     def run(arrays, both):
-        on_tiles = npu.tree.to_arrays(case.call(**jax.tree.map(tiled, arrays)))
+        plain = {name: arrays[name] for name in case.never_tiled}
+        on_tiles = npu.tree.to_arrays(case.call(**jax.tree.map(tiled, arrays) | plain))
         return case.call(**arrays), on_tiles, jax.vmap(lambda arrays: case.call(**arrays))(both)
 
     other = jax.tree.map(lambda x: np.roll(x, 1) if is_float(x) else x, case.arrays)

@@ -27,6 +27,7 @@ class Case:
       codes_off_by: how far integer results may be from the reference's, which rounds no step.
       on_device: makes the call of `torch_npu`, from that module and the arguments as the device's tensors. It
         gives the function's results. By default the operator of that name is called.
+      never_tiled: the arguments whose format chooses the mode, so that tiling them would make another call.
       is_slow: whether it runs only with the slow tests. Each operator has one case that does not.
     """
 
@@ -37,6 +38,7 @@ class Case:
     tolerance: float | None = None
     codes_off_by: int = 0
     on_device: Callable | None = None
+    never_tiled: tuple[str, ...] = ()
     is_slow: bool = False
 
     @property
