@@ -16,16 +16,20 @@ from jaxnpu._src.views.view import check_within, strided
 
 VERSION = 1
 
+Record = dict[str, Any]  # as JSON has it
 
-def to_record(placement: AnyPlacement, dtype: np.dtype) -> dict[str, Any]:
+
+def to_record(placement: AnyPlacement, dtype: np.dtype) -> Record:
     descriptor, view = placement
-    record = {
+    record: Record = {
         "dtype": dtype.name,
         "format": descriptor.format.name,
         "origin_format": descriptor.origin_format.name,
         "base_sizes": descriptor.base_sizes,
         "storage_sizes": descriptor.storage_sizes,
-        **view._asdict(),
+        "shape": view.shape,
+        "strides": view.strides,
+        "offset": view.offset,
     }
     if isinstance(descriptor, CannDescriptor):
         layout = descriptor.layout
@@ -33,13 +37,15 @@ def to_record(placement: AnyPlacement, dtype: np.dtype) -> dict[str, Any]:
     return record
 
 
-def from_record(record: dict[str, Any]) -> tuple[AnyPlacement, np.dtype]:
-    """Trusts nothing: the sizes must be those that the format gives, and the view must lie inside them."""
-    dtype, format = parse_dtype(record["dtype"]), parse_format(record["format"])
-    base, storage, shape = (
-        check_shape(as_shape(record[key])) for key in ("base_sizes", "storage_sizes", "shape")
-    )
-    if "layout" in record:
+def from_record(record: Record) -> tuple[AnyPlacement, np.dtype]:
+    """Reads a record, and checks that its sizes are those that its format gives, and hold its view."""
+    dtype = parse_dtype(record["dtype"])
+    format = parse_format(record["format"])
+    base = check_shape(as_shape(record["base_sizes"]))
+    storage = check_shape(as_shape(record["storage_sizes"]))
+    shape = check_shape(as_shape(record["shape"]))
+
+    if "layout" in record:  # of a storage that only CANN can hold, which is never written with a view
         placement = place_in_layout(base, Layout.parse(format, **record["layout"]), dtype)
     else:
         check_tensor_layout(Layout(format))
@@ -48,6 +54,8 @@ def from_record(record: dict[str, Any]) -> tuple[AnyPlacement, np.dtype]:
         if not descriptor.is_internal and math.prod(storage) != descriptor.elements:
             raise ValueError(f"storage sizes {storage} cannot hold base sizes {base}")
         placement = Placement(descriptor, view)
-    if (needed := placement.descriptor.recipe().sizes) != storage:
+
+    needed = placement.descriptor.recipe().sizes
+    if needed != storage:
         raise ValueError(f"{format.name} stores {base} as {needed}, not {storage}")
     return placement, dtype

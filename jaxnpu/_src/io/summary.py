@@ -12,10 +12,12 @@ from jaxnpu._src.placement.buffers import padded_shape
 from jaxnpu._src.placement.descriptor import AnyPlacement, Placement
 from jaxnpu._src.views.strides import without_broadcast
 
-_CHUNK = 1 << 22  # elements
+Facts = dict[str, Any]  # in the order in which they are printed
+
+_CHUNK = 1 << 22  # elements that are looked at in one go, which bounds the temporary arrays
 
 
-def layout_facts(placement: AnyPlacement, dtype: np.dtype | ElementType) -> dict[str, Any]:
+def layout_facts(placement: AnyPlacement, dtype: np.dtype | ElementType) -> Facts:
     descriptor, view = placement
     stored = math.prod(descriptor.storage_sizes)
     return {
@@ -36,29 +38,41 @@ def layout_facts(placement: AnyPlacement, dtype: np.dtype | ElementType) -> dict
     }
 
 
-def data_facts(tensor: StoredTensor) -> dict[str, Any]:
-    """The range is that of the finite values, or of their magnitudes if they are complex."""
+def data_facts(tensor: StoredTensor) -> Facts:
+    """Reads a tensor and sums it up. The range is of the finite values, in magnitude if they are complex."""
     descriptor, view = tensor.placement
     # An expanded axis only repeats values, so each is looked at once and counted that often.
-    once = replace(tensor, placement=Placement(descriptor, without_broadcast(view)))
-    repeats = view.size // max(1, once.placement.view.size)
-    once.check_expansion()
-    buffer = once.read()
-    values, nans, infinities, extremes = buffer.values().reshape(-1), 0, 0, []
+    distinct_view = without_broadcast(view)
+    repeats = view.size // max(1, distinct_view.size)
+    distinct = replace(tensor, placement=Placement(descriptor, distinct_view))
+    distinct.check_expansion()
+    buffer = distinct.read()
+    values = buffer.values().reshape(-1)
+
+    nan_count = 0
+    inf_count = 0
+    extremes = []
     for start in range(0, values.size, _CHUNK):
-        part = values[start : start + _CHUNK]
-        with np.errstate(all="ignore"):
-            if part.dtype.kind == "c":
-                part = np.abs(part)
-            elif element_type(part.dtype).carrier or part.dtype == np.float16:
-                part = part.astype(np.float32 if is_float(part.dtype) else np.int8)
-        nans, infinities = nans + int(np.isnan(part).sum()), infinities + int(np.isinf(part).sum())
-        if (finite := part[np.isfinite(part)]).size:
+        chunk = _as_native_reals(values[start : start + _CHUNK])
+        nan_count += int(np.isnan(chunk).sum())
+        inf_count += int(np.isinf(chunk).sum())
+        finite = chunk[np.isfinite(chunk)]
+        if finite.size:
             extremes += [finite.min().item(), finite.max().item()]
     return {
         "min": min(extremes, default=None),
         "max": max(extremes, default=None),
-        "nan_count": nans * repeats,
-        "inf_count": infinities * repeats,
+        "nan_count": nan_count * repeats,
+        "inf_count": inf_count * repeats,
         "padding_clean": buffer.padding_is_clean(),
     }
+
+
+def _as_native_reals(values: np.ndarray) -> np.ndarray:
+    """Gives the magnitudes of complex values, and widens the types that NumPy lacks or only emulates."""
+    with np.errstate(all="ignore"):
+        if values.dtype.kind == "c":
+            return np.abs(values)
+        if element_type(values.dtype).carrier or values.dtype == np.float16:
+            return values.astype(np.float32 if is_float(values.dtype) else np.int8)
+    return values

@@ -6,7 +6,10 @@ The fields are those of hicann/runtime, src/dfx/adump/proto/dump_task.proto.
 import functools
 from typing import Any
 
-# A type is a scalar's or a message's name, with "*" if the field is repeated. Enums are read as integers.
+Message = Any  # protobuf makes the classes at run time, with the fields below as attributes
+
+# For each message, the number and the type of each field. A type is a scalar's or a message's name, with "*"
+# if the field is repeated. Enums are read as integers.
 _MESSAGES = {
     "Shape": {"dim": (1, "*uint64")},
     "Origin": {"format": (4, "int32")},
@@ -40,27 +43,31 @@ _MESSAGES = {
 }
 
 
-def parse_header(data: bytes) -> Any:
-    """msprobe, when it turns an array into a dump, writes the same message as JSON."""
+def parse_header(data: bytes) -> Message:
+    """Parses a header in protobuf's binary form, or in its JSON form, which msprobe writes."""
     if not data.startswith(b"{"):
         return _header_class().FromString(data)
     from google.protobuf import json_format
 
-    return json_format.Parse(data, _header_class()(), ignore_unknown_fields=True)
+    empty_header = _header_class()()
+    return json_format.Parse(data, empty_header, ignore_unknown_fields=True)
 
 
 @functools.cache
-def _header_class() -> Any:
+def _header_class() -> type[Message]:
+    """Builds the class of a header from `_MESSAGES`, which spares the package any generated code."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # only dumps need them
 
     file = descriptor_pb2.FileDescriptorProto(name="dump.proto", syntax="proto3")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for field, (number, spelt) in fields.items():
-            kind = spelt.removeprefix("*")
-            typed = {"type_name": f".{kind}"} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
-            label = "LABEL_OPTIONAL" if kind == spelt else "LABEL_REPEATED"
-            message.field.add(name=field, number=number, label=label, **typed)
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for name, (number, spelling) in fields.items():
+            label = "LABEL_REPEATED" if spelling.startswith("*") else "LABEL_OPTIONAL"
+            type_name = spelling.removeprefix("*")
+            if type_name in _MESSAGES:
+                message.field.add(name=name, number=number, label=label, type_name=f".{type_name}")
+            else:
+                message.field.add(name=name, number=number, label=label, type=f"TYPE_{type_name.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Header"))

@@ -1,4 +1,11 @@
-"""Stand-ins for the functions by which NumPy pickles its arrays, so that none of NumPy's own is called."""
+"""Stand-ins for the functions by which NumPy pickles its arrays, so that none of NumPy's own is called.
+
+A pickle makes each of these with a call, and then hands it a state:
+
+    a type     dtype("f2", ...)            the state (version, byte order, ...)
+    an array   _reconstruct(ndarray, ...)  the state (version, shape, type, Fortran order?, bytes)
+    a scalar   scalar(type, bytes)         no state
+"""
 
 import math
 from typing import Any
@@ -8,13 +15,17 @@ import numpy as np
 from jaxnpu._src.base.dtypes import ELEMENT_TYPES, ElementType
 from jaxnpu._src.base.spelling import check_shape
 
+_NUMBERS_AND_TEXT = tuple("biufcSU")  # as NumPy's codes of types begin
+
 
 class _PickledType:
-    """`dtype` is None unless it is a type of numbers or of text."""
+    """Stands in for a type. `dtype` is None unless it is one of numbers or of text."""
 
     def __init__(self, code: object, *flags: object) -> None:
-        self.dtype = code.dtype if isinstance(code, ElementType) else None
-        if isinstance(code, str) and code[:1] in tuple("biufcSU") and code[1:].isdecimal():
+        self.dtype: np.dtype | None = None
+        if isinstance(code, ElementType):  # which stands in for a class of ml_dtypes
+            self.dtype = code.dtype
+        elif isinstance(code, str) and code.startswith(_NUMBERS_AND_TEXT) and code[1:].isdecimal():
             self.dtype = np.dtype(code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -23,23 +34,26 @@ class _PickledType:
 
 
 class PickledArray:
-    """`values` is None if the array holds objects, dates or records."""
+    """Stands in for an array. `values` is None if it holds objects, dates or records."""
 
     def __init__(self, *ignored: object) -> None:
         self.values: np.ndarray | None = None
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        *_, shape, pickled, fortran, data = state
-        if pickled.dtype is not None:
-            flat = np.frombuffer(data, pickled.dtype, math.prod(check_shape(shape)))
-            self.values = flat.reshape(shape, order="F" if fortran else "C")
+        *_, shape, pickled_type, is_fortran, data = state
+        if pickled_type.dtype is not None:
+            flat = np.frombuffer(data, pickled_type.dtype, math.prod(check_shape(shape)))
+            self.values = flat.reshape(shape, order="F" if is_fortran else "C")
 
 
-def _scalar(pickled: _PickledType, data: bytes) -> object:
-    return PickledArray() if pickled.dtype is None else np.frombuffer(data, pickled.dtype)[0]
+def _scalar(pickled_type: _PickledType, data: bytes) -> PickledArray | np.generic:
+    if pickled_type.dtype is None:
+        return PickledArray()
+    return np.frombuffer(data, pickled_type.dtype)[0]
 
 
 def _no_bytes() -> bytes:
+    """Stands in for `bytes()`, by which an empty array's data is pickled. The real one takes any length."""
     return b""
 
 
@@ -47,8 +61,10 @@ def _no_bytes() -> bytes:
 NUMPY_STAND_INS = [
     (_PickledType, "numpy.dtype"),
     (PickledArray, "numpy.ndarray"),
-    *((PickledArray, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
-    *((_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    (PickledArray, "numpy.core.multiarray._reconstruct"),  # NumPy 1
+    (PickledArray, "numpy._core.multiarray._reconstruct"),
+    (_scalar, "numpy.core.multiarray.scalar"),  # NumPy 1
+    (_scalar, "numpy._core.multiarray.scalar"),
     *((row, f"ml_dtypes.{row.name}") for row in ELEMENT_TYPES if row.carrier),
     (_no_bytes, "builtins.bytes"),
 ]
