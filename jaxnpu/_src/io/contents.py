@@ -1,9 +1,8 @@
 """What a file holds: known from its header, and read on demand."""
 
-import contextlib
 import math
 import reprlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -11,23 +10,39 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from jaxnpu._src.base.dtypes import byte_count
-from jaxnpu._src.base.memory import from_bytes
 from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.placement.allocation import place_default
 from jaxnpu._src.placement.buffers import HostBuffer
 from jaxnpu._src.placement.descriptor import AnyPlacement
 
 _T = TypeVar("_T")
+
 FROM_PYTORCH = {"format": "pt"}  # the metadata by which transformers knows PyTorch's weights
-_MOST_NAMED = 8  # items in one message
+MOST_NAMED = 8  # items in one message
 _MOST_EXPANSION = 1 << 30  # bytes by which the values of a view may exceed its storage
 
 
-class DeviceHeader(NamedTuple):
-    """What one of Ascend's own headers says of a buffer. It may be too little to place the values."""
+class UnreadableError(ValueError):
+    """One tensor cannot be read, though the file is sound."""
 
-    format: int  # an id, which may have no name here
+
+class NotToldError(ValueError):
+    """A file cannot be read without a shape or a type that it does not record."""
+
+
+class DeviceHeader(NamedTuple):
+    """What an operator dump or an ATB file says of a buffer. It may be too little to place the values.
+
+    Attributes:
+      format: CANN's id of the format, which may have no name here.
+      groups: the group count of a convolution weight.
+      shape: the logical shape, if the file records it.
+      axes: what the logical axes mean, such as "NHWC", if the file records it.
+    """
+
+    format: int
     groups: int = 1
-    shape: Shape | None = None  # the logical one
+    shape: Shape | None = None
     axes: str | None = None
 
 
@@ -36,7 +51,9 @@ class StoredTensor:
     """One tensor of a file.
 
     Attributes:
-      fetch: reads its data, shaped as the storage.
+      dtype: the element type.
+      placement: how the storage holds the values.
+      fetch: reads the data, shaped as the storage.
       header: set by a reader that gives the bare storage, and leaves the placing to `device_headers`.
       is_label: whether the file holds plain values, and the placement only says where a device had them.
     """
@@ -53,14 +70,37 @@ class StoredTensor:
 
     @property
     def nbytes(self) -> int:
+        """The bytes of the storage, padding included."""
         return byte_count(math.prod(self.placement.descriptor.storage_sizes), self.dtype)
+
+    @property
+    def is_plain_array(self) -> bool:
+        """Whether it is a whole row-major array, of whose format nothing was said."""
+        return self.placement == place_default(self.shape)
 
     def read(self) -> HostBuffer:
         return HostBuffer(self.fetch(), self.placement)
 
+    def as_storage_of(self, placement: AnyPlacement) -> "StoredTensor":
+        """Takes the same data, in the same order, for the storage of another placement."""
+
+        def fetch() -> np.ndarray:
+            return self.fetch().reshape(placement.descriptor.storage_sizes)
+
+        return StoredTensor(self.dtype, placement, fetch, self.header)
+
     def check_expansion(self) -> None:
-        """To be asked before any work on each of its values."""
+        """Raises if the view has far more values than the storage. Call it before spelling them all out."""
         check_expansion(byte_count(self.placement.view.size, self.dtype), self.nbytes)
+
+
+def check_expansion(values_bytes: int, storage_bytes: int) -> None:
+    """Refuses to spell out a view that repeats its elements so often that a small file would fill memory."""
+    if values_bytes > storage_bytes + _MOST_EXPANSION:
+        raise UnreadableError(
+            f"it claims {values_bytes} bytes, far more than the {storage_bytes} that the file holds for it; "
+            "save it before it is expanded"
+        )
 
 
 @dataclass(frozen=True)
@@ -86,15 +126,23 @@ class Contents:
     is_flattened: bool = False
 
     @staticmethod
-    def single(path: Path, tensor: StoredTensor, is_flattened: bool = False) -> "Contents":
+    def single(path: Path, tensor: StoredTensor, *, is_flattened: bool = False) -> "Contents":
+        """The contents of a file that holds one nameless tensor, which takes the file's name."""
         return Contents({path.stem: tensor}, is_checkpoint=False, is_flattened=is_flattened)
 
     @property
     def names(self) -> list[str]:
-        """Of every tensor, whether it can be read or not."""
+        """The name of every tensor, whether it can be read or not."""
         return [*self.tensors, *self.skipped]
 
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The reason for each item that is not among `tensors`."""
+        return self.skipped | reasons_for_others(self.others)
+
     def only(self, names: Collection[str]) -> "Contents":
+        """Keeps the named tensors, and drops the items that are no tensors."""
+
         def kept(items: dict[str, _T]) -> dict[str, _T]:
             return {name: item for name, item in items.items() if name in names}
 
@@ -102,58 +150,19 @@ class Contents:
             self, tensors=kept(self.tensors), skipped=kept(self.skipped), others={}, notes=kept(self.notes)
         )
 
-    @property
-    def left_out(self) -> dict[str, str]:
-        """The reason for each item that is not among `tensors`."""
-        return self.skipped | no_tensors(self.others)
+
+Selection = Callable[[Contents], Contents]  # leaves the tensors that the caller wants
 
 
-def no_tensors(items: dict[str, object]) -> dict[str, str]:
-    """Why items are left out: a reason for each name, or one for all, as for the entries of a long list."""
-    if len(items) > _MOST_NAMED:
-        return {some_of(list(items)): "they are no tensors"}
-    return {name: f"it is no tensor, but {reprlib.repr(item)}" for name, item in items.items()}
+def reasons_for_others(others: dict[str, object]) -> dict[str, str]:
+    """Says why items that are no tensors are left out. Many, as of a long list, share one reason."""
+    if len(others) > MOST_NAMED:
+        return {some_of(list(others)): "they are no tensors"}
+    return {name: f"it is no tensor, but {reprlib.repr(item)}" for name, item in others.items()}
 
 
-def some_of(names: Sequence[str]) -> str:
-    """Names for a message: the first of them, and a count of the rest."""
-    shown = ", ".join(names[:_MOST_NAMED])
-    rest = len(names) - _MOST_NAMED
-    return f"{shown} and {rest:,} more" if rest > 0 else shown
-
-
-class UnreadableError(ValueError):
-    """One tensor cannot be read, though the file is sound."""
-
-
-def check_expansion(values_bytes: int, storage_bytes: int) -> None:
-    """Refuses to spell out a view that repeats its elements so often that a small file would fill memory."""
-    if values_bytes > storage_bytes + _MOST_EXPANSION:
-        raise UnreadableError(
-            f"it claims {values_bytes} bytes, far more than the {storage_bytes} that the file holds for it; "
-            "save it before it is expanded"
-        )
-
-
-class NotToldError(ValueError):
-    """A file cannot be read without a shape or a type that it does not record."""
-
-
-@contextlib.contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
-    """Turns whatever a parser raises on a damaged file into a ValueError that names the file."""
-    try:
-        yield
-    except (ImportError, MemoryError, PermissionError):
-        raise
-    except Exception as error:
-        raise ValueError(f"cannot read {path} as {kind}: {str(error) or type(error).__name__}") from error
-
-
-def read_array(path: Path, start: int, dtype: np.dtype, shape: Shape) -> np.ndarray:
-    """Device bytes from a file. They are copied, not mapped, so that memory follows one tensor."""
-    count = byte_count(math.prod(shape), dtype)
-    data = np.fromfile(path, np.uint8, count, offset=start)
-    if data.size != count:
-        raise ValueError(f"{path} has shrunk while it was being read")
-    return from_bytes(data, dtype, shape)
+def some_of(names: Sequence[str], *, most: int = MOST_NAMED, thousands: str = ",") -> str:
+    """Lists the first `most` names for a message, and counts the rest with `thousands` as the separator."""
+    shown = ", ".join(names[:most])
+    rest = len(names) - most
+    return f"{shown} and {rest:{thousands}} more" if rest > 0 else shown

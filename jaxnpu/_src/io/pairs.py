@@ -9,7 +9,7 @@ from jaxnpu._src.base.dtypes import bit_width
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout
-from jaxnpu._src.io.contents import Contents, NotToldError, StoredTensor, no_tensors
+from jaxnpu._src.io.contents import Contents, NotToldError, StoredTensor, reasons_for_others
 from jaxnpu._src.io.description import Description
 from jaxnpu._src.io.kinds.raw import WrongLengthError, open_raw
 from jaxnpu._src.io.readers import HEADERLESS, TEXT, described, open_file, reader_for
@@ -134,7 +134,7 @@ def _paired(paths: tuple[Path, Path], actual: Contents, expected: Contents) -> P
         for name, reason in contents.skipped.items():
             failures[name] = f"not compared, since the {side} side cannot be read: {reason}"
         unmatched = {name: item for name, item in contents.others.items() if name not in other.others}
-        for name, reason in no_tensors(unmatched).items():
+        for name, reason in reasons_for_others(unmatched).items():
             notes.append(f"{name} on the {side} side is not compared: {reason}")
     for name in (name for name in expected.others if name in actual.others):
         ours, theirs = actual.others[name], expected.others[name]

@@ -1,12 +1,11 @@
 """The table of readers: which files each one takes, and how it opens them."""
 
-import itertools
 import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
-from jaxnpu._src.io.contents import Contents, NotToldError
+from jaxnpu._src.io.contents import Contents, NotToldError, Selection
 from jaxnpu._src.io.description import Description
 from jaxnpu._src.io.device_headers import place_all
 from jaxnpu._src.io.inputs import check_not_empty, first_bytes, open_watched
@@ -33,6 +32,9 @@ class Reader:
     named_by_msprobe: bool = False
     has_device_headers: bool = False
 
+    def takes_name(self, path: Path) -> bool:
+        return path.name.lower().endswith(self.endings)
+
 
 SHARDS = Reader((".index.json",), shards.open_shards)
 DUMP = Reader((), dump.open_dump, dump.is_dump, has_device_headers=True)
@@ -49,25 +51,21 @@ READERS = (
     Reader((), atb.open_atb, atb.is_atb, has_device_headers=True),
     HEADERLESS,
 )
-_NAME_OF_A_DUMP = re.compile(r".+\..+\.\d+\.\d+")
+_NAME_OF_A_DUMP = re.compile(r".+\..+\.\d+\.\d+")  # as in {op_type}.{op_name}.{task}.{stream}.{timestamp}
 
 
 def reader_for(path: Path, told: Description) -> Reader:
-    """The reader of a file: by what was told of it, or else by its first bytes, or else by its name."""
+    """Chooses a file's reader: by what was told of it, or else by its first bytes, or else by its name."""
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
     if path.is_dir():
         return SHARDS
     start = first_bytes(path)
     # Raw values can spell any signature. A file that has a header is longer than its values.
-    if path.name.lower().endswith(HEADERLESS.endings) and raw.is_as_long_as(path, told):
+    if HEADERLESS.takes_name(path) and raw.is_as_long_as(path, told):
         return HEADERLESS
-    by_content = (reader for reader in READERS if reader.recognises(start))
-    by_name = (reader for reader in READERS if path.name.lower().endswith(reader.endings))
-    reader = next(
-        itertools.chain(by_content, by_name), DUMP if _NAME_OF_A_DUMP.fullmatch(path.name) else None
-    )
-    if reader is not HEADERLESS:
+    reader = _reader_by_signature(start) or _reader_by_name(path)
+    if reader is not HEADERLESS:  # which is empty if its tensor is
         check_not_empty(path)
     if reader is None:
         known = ", ".join(ending for reader in READERS for ending in reader.endings)
@@ -75,26 +73,44 @@ def reader_for(path: Path, told: Description) -> Reader:
     return reader
 
 
+def _reader_by_signature(start: bytes) -> Reader | None:
+    return next((reader for reader in READERS if reader.recognises(start)), None)
+
+
+def _reader_by_name(path: Path) -> Reader | None:
+    for reader in READERS:
+        if reader.takes_name(path):
+            return reader
+    return DUMP if _NAME_OF_A_DUMP.fullmatch(path.name) else None
+
+
 def described(path: Path, told: Description) -> Description:
-    """What is known of a file before it is opened: what was told, and what its name adds."""
+    """Gives what is known of a file before it is opened: what was told, and what its name adds."""
     return with_name(told, path) if reader_for(path, told).named_by_msprobe else told
 
 
-def open_file(
-    path: Path, told: Description, select: Callable[[Contents], Contents] = lambda c: c
-) -> Contents:
+def open_file(path: Path, told: Description, select: Selection | None = None) -> Contents:
     """Reads a file's header. What was told applies to each tensor that `select` leaves."""
-    reader, told = reader_for(path, told), described(path, told)
-    opened = (
-        reader.open(path, told) if reader is SHARDS else open_watched(path, lambda: reader.open(path, told))
-    )
-    contents, tensors = select(opened), {}
+    reader = reader_for(path, told)
+    known = described(path, told)
+    if reader is SHARDS:  # which watches each shard itself
+        contents = reader.open(path, known)
+    else:
+        contents = open_watched(path, lambda: reader.open(path, known))
+    if select is not None:
+        contents = select(contents)
     if reader.has_device_headers:
-        return place_all(path, contents, told)
+        return place_all(path, contents, known)
+    return _apply_to_all(path, contents, known)
+
+
+def _apply_to_all(path: Path, contents: Contents, told: Description) -> Contents:
+    tensors = {}
     for name, tensor in contents.tensors.items():
         try:
             tensors[name] = told.apply(tensor)
         except ValueError as error:
-            kind = NotToldError if isinstance(error, NotToldError) else ValueError
-            raise kind(f"{name!r} in {path}: {error}") from None
+            # A comparison looks for NotToldError, and then takes what is missing from its other side.
+            error_type = NotToldError if isinstance(error, NotToldError) else ValueError
+            raise error_type(f"{name!r} in {path}: {error}") from None
     return replace(contents, tensors=tensors)

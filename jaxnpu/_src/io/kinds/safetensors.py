@@ -1,140 +1,174 @@
 """safetensors files.
 
+    8 bytes   the length of the header, little-endian
+    header    JSON: {name: {"dtype", "shape", "data_offsets"}, ..., "__metadata__": {text: text}}
+    data      of each tensor, at its offsets from the end of the header
+
+A tensor is written as its storage, and its placement as a record in the metadata: see io/records.py.
+
 The library validates a file. Data is read and written here, a tensor at a time, since the library
 maps whole files, writes only what is all in memory, and gives NumPy no eight-bit floats.
 """
 
+import collections
 import functools
 import json
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
-import numpy as np
 import safetensors
 
 from jaxnpu._src.base.dtypes import ELEMENT_TYPES, element_type
 from jaxnpu._src.base.spelling import check_shape
-from jaxnpu._src.io.contents import FROM_PYTORCH, Contents, StoredTensor, read_array, reading
+from jaxnpu._src.io.contents import FROM_PYTORCH, Contents, StoredTensor
 from jaxnpu._src.io.description import Description
+from jaxnpu._src.io.inputs import read_array, reading
 from jaxnpu._src.io.kinds.raw import write_raw
-from jaxnpu._src.io.records import VERSION, from_record, to_record
+from jaxnpu._src.io.records import VERSION, Record, from_record, to_record
 from jaxnpu._src.placement.allocation import place_default
 
-VERSION_KEY, TENSORS_KEY = "jaxnpu.format_version", "jaxnpu.tensors"
-_MAX_HEADER = 100_000_000  # the library's limit
+_Entry = dict[str, Any]  # what the header says of one tensor
+
+_VERSION_KEY = "jaxnpu.format_version"
+_RECORDS_KEY = "jaxnpu.tensors"
+_LENGTH_BYTES = 8
+_ALIGNMENT = 8  # bytes, of the start of the data
+_MAX_HEADER = 100_000_000  # bytes, which is the library's limit
 _WORTH_WRITING_BACK = 1 << 22  # bytes
-_BY_CODE = {row.safetensors: row for row in ELEMENT_TYPES if row.safetensors}
+_COMPACT = (",", ":")  # JSON's separators, without spaces
+_TYPES = {row.safetensors: row for row in ELEMENT_TYPES if row.safetensors}
 # With a record, version 1 stores these as flat bytes, like the types that the format lacks.
 _RARE_CODES = ("F4", "F8_E4M3FNUZ", "F8_E5M2FNUZ")
 
 
 def is_safetensors(start: bytes) -> bool:
-    """Whether a length is followed by JSON. That has no zero byte, as small integers do."""
-    length = int.from_bytes(start[:8], "little")
-    header = start[8 : 8 + length]
+    """Whether a length is followed by JSON. Raw small integers may begin so too, but have zero bytes."""
+    length = int.from_bytes(start[:_LENGTH_BYTES], "little")
+    header = start[_LENGTH_BYTES : _LENGTH_BYTES + length]
     return length <= _MAX_HEADER and header.startswith(b'{"') and b"\0" not in header
 
 
 def open_safetensors(path: Path, told: Description) -> Contents:
     with reading(path, "safetensors"):
         with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            start = file.tell()
+            length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+            entries = json.loads(file.read(length))
+            data_start = file.tell()
         # transformers takes a file without metadata for PyTorch's, but wants to be told once there is any.
-        metadata = header.pop("__metadata__", None) or dict(FROM_PYTORCH)
-        records = _records(metadata)
-        if unknown := records.keys() - header.keys():
+        metadata = entries.pop("__metadata__", None) or dict(FROM_PYTORCH)
+        records = _pop_records(metadata)
+        unknown = records.keys() - entries.keys()
+        if unknown:
             raise ValueError(f"its metadata describes {min(unknown)!r}, which it does not hold")
-        skipped = {
-            name: f"its type, {info['dtype']}, is not supported"
-            for name, info in header.items()
-            if info["dtype"] not in _BY_CODE
-        }
-        tensors = {
-            name: _tensor(path, start, name, info, records.get(name))
-            for name, info in header.items()
-            if name not in skipped
-        }
-    return Contents(tensors, metadata=metadata, skipped=skipped)
+
+        contents = Contents({}, metadata=metadata)
+        for name, entry in entries.items():
+            if entry["dtype"] not in _TYPES:
+                contents.skipped[name] = f"its type, {entry['dtype']}, is not supported"
+                continue
+            record = records.get(name)
+            contents.tensors[name] = _tensor(path, data_start, entry, record)
+            if record:
+                _check_entry(name, entry, contents.tensors[name])
+    return contents
 
 
-def _records(metadata: dict[str, str]) -> dict[str, Any]:
-    """Takes the package's own keys out of the metadata."""
+def _pop_records(metadata: dict[str, str]) -> dict[str, Record]:
+    """Takes the package's own keys out of the metadata, and gives the records that they hold."""
     if not any(key.startswith("jaxnpu.") for key in metadata):
         return {}
-    if (version := metadata.pop(VERSION_KEY, None)) != str(VERSION):
+    version = metadata.pop(_VERSION_KEY, None)
+    if version != str(VERSION):
         raise ValueError(
             f"it has jaxnpu format version {version}, and this release reads version {VERSION}; "
             "a newer file needs a newer jaxnpu"
         )
-    return json.loads(metadata.pop(TENSORS_KEY))
+    return json.loads(metadata.pop(_RECORDS_KEY))
 
 
-def _tensor(
-    path: Path, start: int, name: str, info: dict[str, Any], record: dict[str, Any] | None
-) -> StoredTensor:
-    shape = check_shape(tuple(info["shape"]))
-    placement, dtype = (
-        from_record(record) if record else (place_default(shape), _BY_CODE[info["dtype"]].dtype)
-    )
-    fetch = functools.partial(
-        read_array, path, start + info["data_offsets"][0], dtype, placement.descriptor.storage_sizes
-    )
-    tensor = StoredTensor(dtype, placement, fetch)
-    if record and _declared(tensor) != {"dtype": info["dtype"], "shape": shape}:
-        raise ValueError(
-            f"{name!r} is {info['dtype']} {shape}, but the metadata describes {_declared(tensor)}"
-        )
-    return tensor
+def _tensor(path: Path, data_start: int, entry: _Entry, record: Record | None) -> StoredTensor:
+    shape = check_shape(tuple(entry["shape"]))
+    if record:
+        placement, dtype = from_record(record)
+    else:
+        placement = place_default(shape)
+        dtype = _TYPES[entry["dtype"]].dtype
+    start = data_start + entry["data_offsets"][0]
+    fetch = functools.partial(read_array, path, start, dtype, placement.descriptor.storage_sizes)
+    return StoredTensor(dtype, placement, fetch)
+
+
+def _check_entry(name: str, entry: _Entry, recorded: StoredTensor) -> None:
+    """Raises unless the header's entry is the one that would be written for the tensor in the record."""
+    shape = tuple(entry["shape"])
+    expected = _type_and_shape(recorded, has_record=True)
+    if expected != {"dtype": entry["dtype"], "shape": shape}:
+        raise ValueError(f"{name!r} is {entry['dtype']} {shape}, but the metadata describes {expected}")
 
 
 def _needs_record(tensor: StoredTensor) -> bool:
-    """A plain tensor of a rare type goes without, so that other readers see its true type and shape."""
+    """Whether to write a record. A plain array of a rare type has none, so that others see what it is."""
     row = element_type(tensor.dtype)
-    is_plain = tensor.placement == place_default(tensor.shape)
-    return not (row.safetensors in _RARE_CODES and is_plain and math.prod(tensor.shape) * row.bits % 8 == 0)
+    fills_whole_bytes = math.prod(tensor.shape) * row.bits % 8 == 0
+    return not (row.safetensors in _RARE_CODES and tensor.is_plain_array and fills_whole_bytes)
 
 
-def _declared(tensor: StoredTensor, has_record: bool = True) -> dict[str, Any]:
-    if (code := element_type(tensor.dtype).safetensors) and not (has_record and code in _RARE_CODES):
-        return {"dtype": code, "shape": tensor.placement.descriptor.storage_sizes}
-    return {"dtype": "U8", "shape": (tensor.nbytes,)}
+def _type_and_shape(tensor: StoredTensor, *, has_record: bool) -> _Entry:
+    """Gives the entry of a tensor, but for its offsets."""
+    code = element_type(tensor.dtype).safetensors
+    if not code or (has_record and code in _RARE_CODES):
+        return {"dtype": "U8", "shape": (tensor.nbytes,)}
+    return {"dtype": code, "shape": tensor.placement.descriptor.storage_sizes}
 
 
 def write_safetensors(file: BinaryIO, contents: Contents, progress: Callable[[int], None]) -> None:
-    """Wider types go first, so that every tensor is aligned. `progress` is told each one's bytes."""
-    tensors = dict(sorted(contents.tensors.items(), key=lambda item: -item[1].dtype.itemsize))
-    if "__metadata__" in tensors:
+    """Writes the tensors and the metadata. `progress` is told the bytes of each tensor written."""
+    if "__metadata__" in contents.tensors:
         raise ValueError("safetensors keeps the name '__metadata__' for itself; rename that tensor")
-    records = {
-        name: to_record(tensor.placement, tensor.dtype)
-        for name, tensor in tensors.items()
-        if _needs_record(tensor)
-    }
-    own = {VERSION_KEY: str(VERSION), TENSORS_KEY: json.dumps(records, separators=(",", ":"))}
-    header: dict[str, Any] = {"__metadata__": contents.metadata | own}
-    end = 0
+    # Wider types go first, so that every tensor is aligned.
+    names = sorted(contents.tensors, key=lambda name: -contents.tensors[name].dtype.itemsize)
+    tensors = {name: contents.tensors[name] for name in names}
+    header = _encode_header(tensors, contents.metadata)
+    file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
+    _write_data(file, list(tensors.values()), progress)
+
+
+def _encode_header(tensors: dict[str, StoredTensor], metadata: dict[str, str]) -> bytes:
+    records: dict[str, Record] = {}
+    entries: dict[str, _Entry] = {}
+    offset = 0
     for name, tensor in tensors.items():
-        header[name] = _declared(tensor, name in records) | {"data_offsets": (end, end + tensor.nbytes)}
-        end += tensor.nbytes
-    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
-    text += b" " * (-len(text) % 8)
-    if len(text) > _MAX_HEADER:
+        if _needs_record(tensor):
+            records[name] = to_record(tensor.placement, tensor.dtype)
+        entries[name] = _type_and_shape(tensor, has_record=name in records)
+        entries[name]["data_offsets"] = (offset, offset + tensor.nbytes)
+        offset += tensor.nbytes
+
+    own_metadata = {_VERSION_KEY: str(VERSION), _RECORDS_KEY: json.dumps(records, separators=_COMPACT)}
+    header = {"__metadata__": metadata | own_metadata, **entries}
+    encoded = json.dumps(header, separators=_COMPACT, ensure_ascii=False).encode()
+    encoded += b" " * (-len(encoded) % _ALIGNMENT)
+    if len(encoded) > _MAX_HEADER:
         raise ValueError(
             f"{len(tensors)} tensors need a header of over {_MAX_HEADER} bytes; use several files"
         )
-    file.write(len(text).to_bytes(8, "little") + text)
-    with ThreadPoolExecutor(1) as reader:  # the next tensor is read and converted while this one is written
-        fetches = (reader.submit(tensor.fetch) for tensor in tensors.values())
-        following = next(fetches, None)
-        for tensor in tensors.values():
-            current, following = following, next(fetches, None)
-            write_raw(file, cast(Future[np.ndarray], current).result())
-            del current
+    return encoded
+
+
+def _write_data(file: BinaryIO, tensors: list[StoredTensor], progress: Callable[[int], None]) -> None:
+    """Writes each tensor while a thread reads and converts the next. No more than those two are in memory."""
+    if not tensors:
+        return
+    with ThreadPoolExecutor(1) as reader:
+        fetches = collections.deque([reader.submit(tensors[0].fetch)])
+        for at, tensor in enumerate(tensors):
+            if at + 1 < len(tensors):
+                fetches.append(reader.submit(tensors[at + 1].fetch))
+            write_raw(file, fetches.popleft().result())
             _start_writing_back(file, tensor.nbytes)
             progress(tensor.nbytes)
 

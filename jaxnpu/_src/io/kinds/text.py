@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnpu._src.base.dtypes import is_float, limits
-from jaxnpu._src.io.contents import Contents, StoredTensor, reading
+from jaxnpu._src.io.contents import Contents, StoredTensor
 from jaxnpu._src.io.description import Description
+from jaxnpu._src.io.inputs import reading
 from jaxnpu._src.placement.allocation import place_default
 
 Lines = dict[int, str]  # by their numbers, without comments and blank lines

@@ -1,8 +1,16 @@
 """Where a tensor lay on the NPU, as torch_npu notes it in a checkpoint. The saved data is never tiled.
 
-There are two forms (torch_npu/utils/storage.py, and csrc/framework/StorageDescHelper.cpp). One rebuilds each
-tensor through a function of torch_npu's, which is given the format. The other uses PyTorch's own function,
-with the descriptor spelt out in the keys of a dict, which PyTorch drops.
+The note is in the pickled call that rebuilds the tensor, in one of two forms (torch_npu/utils/storage.py,
+and csrc/framework/StorageDescHelper.cpp). For a [15, 17] matrix in FRACTAL_NZ, they are:
+
+    torch_npu.utils.storage._rebuild_npu_tensor(storage, offset, shape, strides, requires_grad, hooks, 29)
+
+    torch._utils._rebuild_tensor_v2(storage, offset, shape, strides, requires_grad, hooks, {
+        "base_sizes_/15/17/": True, "base_strides_/17/1/": True, "storage_sizes_/15/17/": True,
+        "origin_format_/ND": True, "npu_format_/FRACTAL_NZ": True})
+
+In the first, a `Rebuilder` takes the place of torch_npu's function, and keeps the format. In the second,
+PyTorch's own function drops the keys. So `outline` reads the pickle once more, and only records its calls.
 """
 
 import io
@@ -26,35 +34,51 @@ from jaxnpu._src.placement.allocation import check_tensor_layout
 from jaxnpu._src.placement.descriptor import Descriptor, Placement, exact_descriptor
 from jaxnpu._src.views.view import View, check_within
 
+_MAX_DEPTH = 4  # of the keys within a call, which nests others where a parameter wraps a tensor
+
 
 class Label(NamedTuple):
-    """The first form records only `format`."""
+    """torch_npu's note on one tensor.
+
+    Attributes:
+      format: the format that the tensor had. The first form records only this.
+      origin: its origin format.
+      base: its base sizes, with a slash after each.
+    """
 
     format: FormatLike
     origin: str | None = None
-    base: str | None = None  # sizes with a slash after each
+    base: str | None = None
 
     @staticmethod
     def among(keys: Iterable[object]) -> "Label | None":
-        fields = {name: value for name, _, value in (str(key).partition("/") for key in keys)}
+        """Reads the second form from the keys of a dict, or gives None if they are no label."""
+        fields = {}
+        for key in keys:
+            name, _, value = str(key).partition("/")
+            fields[name] = value
         if "npu_format_" not in fields:
             return None
         return Label(fields["npu_format_"], fields.get("origin_format_"), fields.get("base_sizes_"))
 
     @staticmethod
     def keys(descriptor: Descriptor) -> dict[str, bool]:
-        """The second form of a descriptor. Its storage sizes are those of the plain values that are saved."""
+        """Spells a descriptor in the second form. The storage sizes are those of the plain values saved."""
         base = descriptor.base_sizes
-        sizes = {"base_sizes_": base, "base_strides_": row_major(base), "storage_sizes_": base}
-        keys = [name + "/" + "".join(f"{size}/" for size in values) for name, values in sizes.items()]
-        keys += [f"origin_format_/{descriptor.origin_format}", f"npu_format_/{descriptor.format}"]
+        keys = [
+            f"base_sizes_/{_with_slashes(base)}",
+            f"base_strides_/{_with_slashes(row_major(base))}",
+            f"storage_sizes_/{_with_slashes(base)}",
+            f"origin_format_/{descriptor.origin_format}",
+            f"npu_format_/{descriptor.format}",
+        ]
         return dict.fromkeys(keys, True)
 
     def placement(self, view: View, dtype: np.dtype, stored: int) -> Placement:
-        """For a view of a saved storage of `stored` elements. Raises ValueError if they do not fit."""
+        """Places a view of a saved storage of `stored` elements. Raises ValueError if they do not fit."""
         layout = Layout(parse_format(self.format))
         check_tensor_layout(layout)
-        base: Shape = view.shape
+        base = view.shape
         if self.base is not None:
             base = check_shape(tuple(int(size) for size in self.base.split("/") if size))
         if math.prod(base) > stored:
@@ -65,31 +89,44 @@ class Label(NamedTuple):
         return Placement(descriptor, check_within(view, descriptor.elements))
 
 
+def _with_slashes(sizes: Shape) -> str:
+    return "".join(f"{size}/" for size in sizes)
+
+
 class Rebuilder:
     """Stands in for torch_npu's function while a file loads, and keeps the formats that it is given."""
 
     def __init__(self) -> None:
-        self.labels: dict[tuple[int, Shape], Label] = {}
+        self._labels: dict[tuple[int, Shape], Label] = {}
 
     @property
     def stand_ins(self) -> list[tuple[object, str]]:
-        return [(self, "torch_npu.utils.storage._rebuild_npu_tensor"), (_id, "torch_npu.npu._format.Format")]
+        """Each stand-in with the name that it takes, as `torch.serialization.safe_globals` wants them."""
+        return [
+            (self, "torch_npu.utils.storage._rebuild_npu_tensor"),
+            (_format_id, "torch_npu.npu._format.Format"),
+        ]
 
     def __call__(self, storage: Any, offset: int, shape: Shape, strides: Shape, *rest: Any) -> Any:
         flat = require("torch", "torch").empty(0, dtype=storage.dtype).set_(storage.untyped())
         tensor = flat.as_strided(shape, strides, offset)
-        if type(rest[-1]) is int:  # old files have a bool here
-            self.labels[self.key(tensor)] = Label(rest[-1])
+        format = rest[-1]
+        if type(format) is int:  # old files have a bool here
+            self._labels[_identity(tensor)] = Label(format)
         return tensor
 
-    @staticmethod
-    def key(tensor: Any) -> tuple[int, Shape]:
-        """What a tensor still has when it has been made a parameter."""
-        return tensor.data_ptr(), tuple(tensor.shape)
+    def label_of(self, tensor: Any) -> Label | None:
+        return self._labels.get(_identity(tensor))
 
 
-def _id(format: int) -> int:
-    return format
+def _identity(tensor: Any) -> tuple[int, Shape]:
+    """Identifies a tensor by its address and shape, which it keeps when the loader makes it a parameter."""
+    return tensor.data_ptr(), tuple(tensor.shape)
+
+
+def _format_id(id: int) -> int:
+    """Stands in for torch_npu's enum of formats, which is pickled as a call with the id."""
+    return id
 
 
 class _Call:
@@ -103,11 +140,15 @@ class _Call:
 
 
 class _Mapping(dict[object, object]):
+    """Stands in for an OrderedDict. It ignores the state, such as the `_metadata` of a state_dict."""
+
     def __setstate__(self, state: object) -> None:
         pass
 
 
 class _Outliner(pickle.Unpickler):
+    """Unpickles without importing or calling anything that the pickle names, and without its storages."""
+
     def find_class(self, module: str, name: str) -> type:
         return _Mapping if module == "collections" else _Call
 
@@ -116,24 +157,34 @@ class _Outliner(pickle.Unpickler):
 
 
 def outline(path: Path) -> object:
-    """A zipped checkpoint's nesting, with an inert record of each call; or None if it has no descriptors."""
+    """Reads a zipped checkpoint's nesting, with a `_Call` for each tensor, or None if no keys are labels."""
     with zipfile.ZipFile(path) as archive:
-        data = archive.read(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
+        member = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+        data = archive.read(member)
     if b"npu_format_/" not in data:
         return None
-    if any(op.name == "LONG_BINPUT" and int(at or 0) > len(data) for op, at, _ in pickletools.genops(data)):
-        raise ValueError("its pickle is damaged")  # the unpickler would make a table of that length
+    for opcode, argument, _ in pickletools.genops(data):
+        # This stores an object at an index of the memo, for which the unpickler makes a table of that length.
+        if opcode.name == "LONG_BINPUT" and int(argument or 0) > len(data):
+            raise ValueError("its pickle is damaged")
     return _Outliner(io.BytesIO(data)).load()
 
 
 def label_in(call: object) -> Label | None:
-    """The descriptor among the arguments of the call, in an `outline`, that rebuilds a tensor."""
-    return next(filter(None, map(Label.among, _dicts(call, depth=4))), None)
+    """Finds the label among the arguments of the call, in an `outline`, that rebuilds a tensor."""
+    for keys in _dicts_in(call, _MAX_DEPTH):
+        label = Label.among(keys)
+        if label is not None:
+            return label
+    return None
 
 
-def _dicts(value: object, depth: int) -> Iterator[dict[object, object]]:
+def _dicts_in(value: object, depth: int) -> Iterator[dict[object, object]]:
+    """Yields the dicts that are nested in calls and tuples, down to `depth`."""
     if isinstance(value, dict):
         yield value
     elif depth and isinstance(value, _Call | tuple):
-        for inner in value if isinstance(value, tuple) else getattr(value, "arguments", ()):
-            yield from _dicts(inner, depth - 1)
+        # A pickle can make an object without its `__init__`, and such a call has no arguments.
+        arguments = value if isinstance(value, tuple) else getattr(value, "arguments", ())
+        for argument in arguments:
+            yield from _dicts_in(argument, depth - 1)
