@@ -1,21 +1,29 @@
-"""`explain` and `inspect`."""
+"""The commands `explain` and `inspect`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from jaxnpu._src.base.dtypes import bit_width, element_type
 from jaxnpu._src.base.shapes import unravel
-from jaxnpu._src.base.spelling import parse_numbers, parse_shape, printable
+from jaxnpu._src.base.spelling import parse_numbers, parse_shape
 from jaxnpu._src.cli import options
-from jaxnpu._src.cli.output import ALIGNMENT_ADVICE, print_fields, print_json, print_notes, save_figure
+from jaxnpu._src.cli.output import (
+    ALIGNMENT_ADVICE,
+    print_fields,
+    print_json,
+    print_line,
+    print_notes,
+    print_notes_on_tensors,
+    save_figure,
+)
 from jaxnpu._src.formats.ids import NZ_FAMILY
 from jaxnpu._src.formats.layout import Layout
-from jaxnpu._src.io.contents import UnreadableError
+from jaxnpu._src.io.contents import Contents, UnreadableError
 from jaxnpu._src.io.description import Description, told_layout
 from jaxnpu._src.io.readers import open_file
-from jaxnpu._src.io.summary import data_facts, layout_facts
+from jaxnpu._src.io.summary import Facts, data_facts, layout_facts
 from jaxnpu._src.placement.allocation import place_in_layout
 from jaxnpu._src.placement.descriptor import AnyPlacement, CannDescriptor
 from jaxnpu._src.plot.layout import draw_placement
@@ -36,8 +44,9 @@ def explain(
 ) -> None:
     """Show how a format stores a shape: sizes, bytes, padding and places."""
     element = element_type(dtype)
-    placement = place_in_layout(parse_shape(shape), Layout.parse(format, c0, groups, axes), element)
-    facts = layout_facts(placement, element) | _place(placement, index, bit_width(element))
+    sizes = parse_shape(shape)
+    placement = place_in_layout(sizes, Layout.parse(format, c0, groups, axes), element)
+    facts = layout_facts(placement, element) | _index_facts(placement, index, bits=bit_width(element))
     if plot:
         save_figure(draw_placement(placement), plot)
     if json:
@@ -64,34 +73,43 @@ def inspect(
     json: options.JsonOption = False,
 ) -> None:
     """Show a file's tensors: layout, value range, NaNs and padding."""
-    contents = open_file(
-        file, Description.parse(shape, dtype, told_layout(format, c0, groups, axes)), options.selecting(only)
-    )
+    told = Description.parse(shape, dtype, told_layout(format, c0=c0, groups=groups, axes=axes))
+    contents = open_file(file, told, options.selecting(only))
     if plot:
-        if len(contents.tensors) != 1:
-            raise ValueError(f"--plot draws one tensor, not {len(contents.tensors)}; choose it with --only")
-        save_figure(draw_placement(next(iter(contents.tensors.values())).placement), plot)
-    facts = {}
+        _plot_only_tensor(contents, plot)
+
+    facts_by_name: dict[str, Facts] = {}
     for name, tensor in contents.tensors.items():
-        place = _place(tensor.placement, index, bit_width(tensor.dtype))
+        index_facts = _index_facts(tensor.placement, index, bits=bit_width(tensor.dtype))
         try:
-            facts[name] = layout_facts(tensor.placement, tensor.dtype) | data_facts(tensor) | place
+            facts_by_name[name] = (
+                layout_facts(tensor.placement, tensor.dtype) | data_facts(tensor) | index_facts
+            )
         except UnreadableError as error:
             contents.skipped[name] = str(error)
-    print_notes(f"{name}: {note}" for name, note in contents.notes.items())
+
+    print_notes_on_tensors(contents)
+    not_shown = [f"{name}: not shown, since {reason}" for name, reason in contents.left_out.items()]
     if json:
-        print_notes(f"{name}: not shown, since {reason}" for name, reason in contents.left_out.items())
-        skipped = {name: {"skipped": reason} for name, reason in contents.skipped.items()}
-        print_json(facts | skipped if contents.is_checkpoint else facts.popitem()[1])
+        print_notes(not_shown)
+        print_json(_as_json(contents, facts_by_name))
         return
-    for name, fields in facts.items():
-        print(printable(name))
-        print_fields(_readable(fields), indent="  ")
-    for name, reason in contents.left_out.items():
-        print(printable(f"{name}: not shown, since {reason}"))
+    for name, facts in facts_by_name.items():
+        print_line(name)
+        print_fields(_readable(facts), indent="  ")
+    for line in not_shown:
+        print_line(line)
 
 
-def _place(placement: AnyPlacement, index: str | None, bits: int) -> dict[str, Any]:
+def _plot_only_tensor(contents: Contents, path: Path) -> None:
+    if len(contents.tensors) != 1:
+        raise ValueError(f"--plot draws one tensor, not {len(contents.tensors)}; choose it with --only")
+    (tensor,) = contents.tensors.values()
+    save_figure(draw_placement(tensor.placement), path)
+
+
+def _index_facts(placement: AnyPlacement, index: str | None, *, bits: int) -> Facts:
+    """Says where the element that --index names lies in a storage whose elements are `bits` wide."""
     if index is None:
         return {}
     numbers = parse_numbers(index, "--index")
@@ -104,8 +122,16 @@ def _place(placement: AnyPlacement, index: str | None, bits: int) -> dict[str, A
     }
 
 
-def _readable(facts: dict[str, Any]) -> dict[str, Any]:
-    """Without what goes without saying."""
+def _as_json(contents: Contents, facts_by_name: dict[str, Facts]) -> Facts:
+    if not contents.is_checkpoint:
+        (facts,) = facts_by_name.values()
+        return facts
+    skipped = {name: {"skipped": reason} for name, reason in contents.skipped.items()}
+    return facts_by_name | skipped
+
+
+def _readable(facts: Facts) -> Facts:
+    """Prepares facts for people, and leaves out those that only repeat others."""
     shown = {name: value for name, value in facts.items() if value is not None}
     shown["padding_share"] = f"{facts['padding_share']:.2%}"
     if facts["base_sizes"] == facts["shape"] and not facts["offset"]:

@@ -1,13 +1,12 @@
 """The options that several commands share."""
 
 import fnmatch
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from jaxnpu._src.io.contents import Contents
+from jaxnpu._src.io.contents import MOST_NAMED, Contents, Selection
 
 MAX_C0 = 2**14  # the largest that CANN's packed format can spell
 INPUT_HELP = "A .bin, .npy, .npz, .safetensors, .pt, .txt or .csv file, a dump, or a folder of shards."
@@ -33,19 +32,31 @@ PlotOption = Annotated[
 
 
 def chosen(contents: Contents, patterns: list[str] | None) -> list[str]:
-    """The tensors that a pattern names, or else matches. A pattern that does neither is an error."""
-    known = contents.names
-    names = set() if patterns else set(known)
-    for pattern in patterns or []:
-        matching = [pattern] if pattern in known else [n for n in known if fnmatch.fnmatchcase(n, pattern)]
-        if not matching:
-            raise ValueError(
-                f"--only {pattern!r} matches no tensor; the first are {known[:8]}. It chooses whole tensors: "
-                "*, ? and [...] are wildcards, and nested keys are joined with dots, as in w.0"
-            )
-        names.update(matching)
-    return [name for name in known if name in names]
+    """Lists the tensors that the patterns of --only choose, in the file's order. No pattern chooses all."""
+    names = contents.names
+    if not patterns:
+        return names
+    matched = {name for pattern in patterns for name in _matching(names, pattern)}
+    return [name for name in names if name in matched]
 
 
-def selecting(patterns: list[str] | None) -> Callable[[Contents], Contents]:
-    return lambda contents: contents.only(set(chosen(contents, patterns))) if patterns else contents
+def _matching(names: list[str], pattern: str) -> list[str]:
+    """Gives the name that equals a pattern, or else those that match it. Raises if there is none."""
+    if pattern in names:  # a name such as w[0] does not match itself
+        return [pattern]
+    matching = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+    if not matching:
+        raise ValueError(
+            f"--only {pattern!r} matches no tensor; the first are {names[:MOST_NAMED]}. It chooses whole "
+            "tensors: *, ? and [...] are wildcards, and nested keys are joined with dots, as in w.0"
+        )
+    return matching
+
+
+def selecting(patterns: list[str] | None) -> Selection:
+    """Makes the selection of --only. Without patterns, it also leaves the items that are no tensors."""
+
+    def select(contents: Contents) -> Contents:
+        return contents.only(set(chosen(contents, patterns))) if patterns else contents
+
+    return select

@@ -1,4 +1,4 @@
-"""`save` and `load`."""
+"""The public `save` and `load`, between trees of tensors and the contents of files."""
 
 import os
 import reprlib
@@ -47,30 +47,38 @@ def save(path: str | os.PathLike[str], tensors: Any) -> None:
     >>> w.format.name, w.shape, w.strides
     ('FRACTAL_NZ', (17, 15), (1, 17))
     """
-    path, stored, metadata = Path(path), {}, dict[str, str]()
-    for name, tensor in _named(tensors, path.stem):
+    path = Path(path)
+    stored: dict[str, StoredTensor] = {}
+    metadata: dict[str, str] = {}
+    for name, tensor in _named_leaves(tensors, root=path.stem):
         if name in stored:
             raise ValueError(f"two leaves of the tree would both be named {name!r}; rename a key")
-        stored[name] = _stored(tensor, repr(name))
-        metadata |= FROM_PYTORCH if is_torch(tensor) else {}
+        stored[name] = _as_stored(tensor, name)
+        if is_torch(tensor):
+            metadata |= FROM_PYTORCH
     write_file(path, Contents(stored, metadata=metadata))
 
 
-def _named(tree: Any, root: str) -> list[tuple[str, Any]]:
-    items = list(tree.items()) if isinstance(tree, Mapping) else [(root, tree)]
-    if odd := [name for name, _ in items if not isinstance(name, str)]:
-        raise TypeError(f"the keys of tensors must be names, got {odd[0]!r}")
-    if all(isinstance(x, np.ndarray) or is_torch(x) for _, x in items):
+def _named_leaves(tree: Any, *, root: str) -> list[tuple[str, Any]]:
+    """Lists what there is to save in a tree, by name. A tree that is itself a leaf is named `root`."""
+    is_mapping = isinstance(tree, Mapping)
+    items = list(tree.items()) if is_mapping else [(root, tree)]
+    for name, _ in items:
+        if not isinstance(name, str):
+            raise TypeError(f"the keys of tensors must be names, got {name!r}")
+    if all(isinstance(item, np.ndarray) or is_torch(item) for _, item in items):
         return items
     from jaxnpu._src.core.named_leaves import named_leaves  # here, since host arrays need no JAX
 
-    parts = [{key: part} for key, part in items] if isinstance(tree, Mapping) else [tree]
+    # JAX sorts the keys of a dict. One key at a time keeps the caller's order.
+    subtrees = [{name: item} for name, item in items] if is_mapping else [tree]
+    leaves = [leaf for subtree in subtrees for leaf in named_leaves(subtree, root)]
     # With nothing to save, the error that follows names what was there instead.
-    return [item for part in parts for item in named_leaves(part, root)] or items
+    return leaves or items
 
 
-def _stored(tensor: ArrayLike, name: str) -> StoredTensor:
-    data, placement = on_host(tensor, name)
+def _as_stored(tensor: ArrayLike, name: str) -> StoredTensor:
+    data, placement = on_host(tensor, repr(name))
     return StoredTensor(parse_dtype(data.dtype), placement, lambda: data)
 
 
@@ -127,32 +135,45 @@ def load(
     from jaxnpu._src.core.interface import from_storage  # here, since `save` needs no JAX
     from jaxnpu._src.core.named_leaves import into_tree
 
-    told = Description.parse(shape, dtype, told_layout(format, c0, axes=axes).as_label())
-    contents, tensors = open_file(Path(path), told), {}
-    notes = [f"{name!r} is left out: {reason}" for name, reason in contents.skipped.items()]
-    notes += [f"{name!r}: {note}" for name, note in contents.notes.items()]
-    if contents.others:
-        names = some_of([repr(name) for name in contents.others])
-        notes.append(f"these items are no tensors, and are left out: {names}")
+    told = Description.parse(shape, dtype, told_layout(format, c0=c0, axes=axes).as_label())
+    contents = open_file(Path(path), told)
+    notes = _notes_on(contents)
+
+    tensors: dict[str, NpuTensor] = {}
     for name, tensor in contents.tensors.items():
-        if placement := as_tensor_placement(tensor.placement):
+        placement = as_tensor_placement(tensor.placement)
+        if placement is not None:
             data = tensor.fetch()
         else:
             layout = tensor.placement.descriptor.layout
             problem = f"{name!r} is {layout}, of shape {tensor.shape}, which no torch_npu tensor can be"
-            if not tensor.header and told.layout.groups == 1:
+            # What a device wrote, or the caller described with its groups, is still of use as plain values.
+            if tensor.header is None and told.layout.groups == 1:
                 raise ValueError(f"{problem}. Use jaxnpu convert --to ND, or npu.to_logical")
             notes.append(f"{problem}, so its values are given in a plain format")
-            data, placement = np.asarray(tensor.read().values(), order="C"), place_default(tensor.shape)
-        data.flags.writeable = False
+            data = np.asarray(tensor.read().values(), order="C")
+            placement = place_default(tensor.shape)
+        data.flags.writeable = False  # tensors are immutable, and views of one storage may share this array
         tensors[name] = from_storage(data, placement)
+
     loaded = tensors if contents.is_checkpoint else next(iter(tensors.values()))
     if like is not None:
         try:
             loaded, unused = into_tree(tensors, like, Path(path).stem)
         except ValueError as error:
             raise ValueError("; ".join([f"cannot load {path} into like: {error}", *notes])) from None
-        notes += [f"like has no place for {len(unused)} tensors: {reprlib.repr(unused)}"] if unused else []
+        if unused:
+            notes.append(f"like has no place for {len(unused)} tensors: {reprlib.repr(unused)}")
     if notes:
         warnings.warn(f"in {path}, " + "; ".join(notes), stacklevel=2)
     return loaded
+
+
+def _notes_on(contents: Contents) -> list[str]:
+    """Lists what a reader left out or remarked on, for the warning of `load`."""
+    notes = [f"{name!r} is left out: {reason}" for name, reason in contents.skipped.items()]
+    notes += [f"{name!r}: {note}" for name, note in contents.notes.items()]
+    if contents.others:
+        names = some_of([repr(name) for name in contents.others])
+        notes.append(f"these items are no tensors, and are left out: {names}")
+    return notes

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import secrets
 import stat
@@ -13,23 +14,33 @@ from jaxnpu._src.base.spelling import check_shape
 from jaxnpu._src.io.contents import Contents
 from jaxnpu._src.io.kinds import npy, raw, safetensors
 
-_WRITERS = {".bin": raw.write_raw, ".npy": npy.write_npy}
+_WRITERS_OF_ONE_TENSOR = {".bin": raw.write_raw, ".npy": npy.write_npy}
+_DEFAULT_MODE = 0o666  # as `open` has it, before the umask
+_WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
+
+def check_extension(path: Path) -> None:
+    """Raises if an output file is of no kind that is written."""
+    if path.suffix.lower() not in (".safetensors", *_WRITERS_OF_ONE_TENSOR):
+        raise ValueError(f"cannot write {path}: the extension must be .safetensors, .npy or .bin")
 
 
 def holds_many(path: Path) -> bool:
-    """Whether an output file can hold several tensors. Raises if it is of no kind that is written."""
-    if path.suffix.lower() not in (".safetensors", *_WRITERS):
-        raise ValueError(f"cannot write {path}: the extension must be .safetensors, .npy or .bin")
+    """Whether an output file can hold several tensors."""
     return path.suffix.lower() == ".safetensors"
 
 
 def write_file(path: Path, contents: Contents, progress: Callable[[int], None] = lambda _: None) -> None:
-    if path.suffix.lower() != ".bin":  # which records no shape
+    """Writes the kind of file that the extension names. `progress` is told each tensor's bytes."""
+    extension = path.suffix.lower()
+    if extension != ".bin":  # which records no shape
         _check_shapes(path, contents)
+    check_extension(path)
     if holds_many(path):
         with replacing(path) as file:
             safetensors.write_safetensors(file, contents, progress)
         return
+
     if len(contents.tensors) != 1:
         raise ValueError(
             f"{path} holds one tensor, not {len(contents.tensors)}; choose one, or write .safetensors"
@@ -37,13 +48,14 @@ def write_file(path: Path, contents: Contents, progress: Callable[[int], None] =
     (tensor,) = contents.tensors.values()
     if not tensor.placement.is_whole:
         raise ValueError(f"{path} cannot record a view; save npu.tensor(t), or write .safetensors")
+    write = _WRITERS_OF_ONE_TENSOR[extension]
     with replacing(path) as file:
-        _WRITERS[path.suffix.lower()](file, tensor.fetch())
+        write(file, tensor.fetch())
     progress(tensor.nbytes)
 
 
 def _check_shapes(path: Path, contents: Contents) -> None:
-    """Nothing is written that the readers would refuse."""
+    """Refuses to write a shape that the readers would refuse to read."""
     for name, tensor in contents.tensors.items():
         descriptor, view = tensor.placement
         shapes = {"storage": descriptor.storage_sizes, "base": descriptor.base_sizes, "view": view.shape}
@@ -56,7 +68,7 @@ def _check_shapes(path: Path, contents: Contents) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete.
+    """Opens a file that takes the place of `path` only once it is complete.
 
     A symbolic link is replaced itself, since what it points to may be shared, as a cache of models is.
     """
@@ -65,7 +77,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".jaxnpu-{secrets.token_hex(6)}.partial")
     try:
         mode = _mode_to_keep(path)
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
+        # The mode is set from the start, so that a private file's new data is never open to others.
+        opener = functools.partial(os.open, mode=mode or _DEFAULT_MODE)
+        with open(partial, "xb", opener=opener) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -73,7 +87,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.chmod(mode)  # creating it took the umask off
         partial.replace(path)
     except OSError as error:
-        if error.filename not in (None, str(partial), str(path), partial):  # an input's
+        is_about_an_input = error.filename not in (None, str(partial), str(path), partial)
+        if is_about_an_input:  # tensors are read while the file is written
             raise
         raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
     finally:
@@ -82,14 +97,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _mode_to_keep(path: Path) -> int | None:
+    """Gives the permissions of the file to replace, or None if there is none. Raises if it must stay."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
         return None
     if not stat.S_ISREG(mode):
         raise ValueError(f"cannot write {path}: it exists and is no regular file")
-    if path.is_symlink():
+    if path.is_symlink():  # its target is not written, and so may well be read-only
         return stat.S_IMODE(mode) | stat.S_IWUSR
-    if not mode & 0o222 or not os.access(path, os.W_OK):
+    if not mode & _WRITE_BITS or not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, "it is read-only; remove it, or choose another name")
     return stat.S_IMODE(mode)
