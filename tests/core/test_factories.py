@@ -16,6 +16,7 @@ from tests.support import (
     needs_torch,
     nz_by_formula,
     random_bits,
+    run,
 )
 
 
@@ -155,3 +156,13 @@ def test_torch_there_and_back(name):
     back = t.to_torch()
     assert (back.stride(), back.dtype) == ((1, 64), peer.dtype)
     assert back.T.view(torch.uint8).numpy().tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3), (2, 3, 4)])
+@pytest.mark.parametrize("format", ["NC1HWC0", "FRACTAL_Z"])
+def test_the_formats_own_axes_may_be_named_for_a_shorter_shape(shape, format):
+    x = labels(shape)
+    t = npu.tensor(x, format, axes="NCHW")
+    assert_same_bits(t, x)
+    assert_same_bits(t.data, npu.to_physical(x, format, axes="NCHW"))
+    assert run(f"explain {'x'.join(map(str, shape))} float32 {format} --axes NCHW --json")["size"] == x.size

@@ -109,3 +109,8 @@ def test_text_and_html_show_the_descriptor_and_the_logical_values():
     texts = []
     jax.jit(lambda t: texts.append(repr(t)))(t)
     assert "traced" in texts[0]
+
+
+def test_a_bitcast_that_the_storage_forbids_names_the_tensors_own_shape():
+    with pytest.raises(ValueError, match=r"cannot bitcast shape \(4,\)"):
+        npu.zeros(7, "int8")[:4].bitcast("int32")

@@ -202,7 +202,7 @@ def recipe_for(layout: Layout, shape: Shape) -> Recipe:
             raise ValueError(f"FRACTAL_Z with axes='ND' takes a matrix, got shape {shape}")
         logical = Recipe(shape)
     else:
-        logical = _in_logical_order(shape, _axis_names(layout, shape), spec)
+        logical = _in_logical_order(shape, axis_names(layout, shape), spec)
     return spec.arrange(logical, c0 or 1, groups)
 
 
@@ -217,7 +217,7 @@ def _with_enough_axes(shape: Shape, axes: str | None, spec: FormatSpec) -> Recip
     return Recipe(shape).then("reshape", (1,) * missing + shape)
 
 
-def _axis_names(layout: Layout, shape: Shape) -> str:
+def axis_names(layout: Layout, shape: Shape) -> str:
     """Gives a letter of the format's logical axes for each axis of `shape`: the caller's, or the default."""
     axes = layout.axes
     logical = layout.spec.logical

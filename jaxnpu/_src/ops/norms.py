@@ -61,9 +61,9 @@ def add_rms_norm(
     Raises:
       ValueError, TypeError: if the shapes or the types are not so.
 
-    >>> x, gamma = np.float16([1, 5]), np.float16([3, 3])
+    >>> x, gamma = np.float16([1, 3]), np.float16([3, 3])
     >>> [npu.ops.add_rms_norm(x, x / 3, gamma, chip=chip)[0].tolist() for chip in ("910B", "950")]
-    [[0.83203125, 4.16015625], [0.83203125, 4.16015625]]
+    [[1.3408203125, 4.0234375], [1.341796875, 4.0234375]]
     """
     check_type(x1, "x1", FLOATS)
     check_type(x2, "x2", (x1.dtype,))

@@ -11,7 +11,7 @@ from jaxnpu._src.base.caller import warn
 from jaxnpu._src.base.dtypes import ElementType
 from jaxnpu._src.base.shapes import Shape, row_major
 from jaxnpu._src.formats.ids import NZ_FAMILY, Format, FormatLike
-from jaxnpu._src.formats.layout import Layout, recipe_for
+from jaxnpu._src.formats.layout import Layout, axis_names, recipe_for
 from jaxnpu._src.formats.table import ORIGIN_OF, PLAIN_FORMATS
 from jaxnpu._src.placement.chips import Chip
 from jaxnpu._src.placement.descriptor import (
@@ -172,7 +172,7 @@ def _as_permuted_view(held: CannDescriptor) -> Placement | None:
     logical = layout.spec.logical
     if not layout.spec.tiled or layout.groups > 1 or sorted(axes) != sorted(logical):
         return None
-    base, view = _base_and_view(shape, axes, base_axes=logical)
+    base, view = _base_and_view(shape, axis_names(layout, shape), base_axes=logical)
     if not can_hold(layout.format, base):
         return None
     return Placement(Descriptor(layout.format, ORIGIN_OF[layout.format], base, held.storage_sizes), view)
@@ -188,6 +188,8 @@ def place_with_axes(shape: Shape, layout: Layout, dtype: np.dtype) -> Placement:
         axes = "CN"  # a matrix in FRACTAL_Z lies as a 1 x 1 convolution's weight does
     if layout.spec.logical.startswith("*") or axes == "ND":
         return place_new(shape, format, dtype, layout.c0)
+    if axes == layout.spec.logical:
+        axes = axis_names(layout, shape)  # a shape with fewer axes has only some of those letters
     # To a tensor NHWC is only a label, so its base has the channels last already.
     base_axes = "NHWC" if format == Format.NHWC else layout.spec.logical
     base, view = _base_and_view(shape, axes, base_axes=base_axes)

@@ -178,7 +178,6 @@ def place_bitcast(source: Placement, old_dtype: np.dtype, dtype: np.dtype) -> Pl
     shape = cast.recount_last(view.shape, "the last axis")
     outer_strides = [cast.recount(stride, "each other stride") for stride in view.strides[:-1]]
     offset = cast.recount(view.offset, "the offset")
-    cast.shape = shape  # the errors of the storage name the new shape
     return Placement(_bitcast_descriptor(old, cast), View(shape, (*outer_strides, 1), offset))
 
 

@@ -181,7 +181,7 @@ def _channel_directions(layout: Layout, rank: int, batch_rank: int) -> tuple[_Di
     """Chooses the directions of an image or a convolution weight, whose axes have letters."""
     spec = layout.spec
     own_rank = rank - batch_rank
-    if layout.axes:
+    if layout.axes and len(layout.axes) == own_rank:
         names = layout.axes
     elif own_rank == len(spec.logical):
         names = spec.logical
