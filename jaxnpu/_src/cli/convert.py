@@ -109,6 +109,6 @@ def _print_remarks(conversion: Conversion) -> None:
     print_notes_on_tensors(conversion.contents)
     padded = conversion.padded_names
     if padded:
-        some = some_of(padded, most=_MOST_PADDED_NAMED, thousands="")
+        some = some_of(padded, most=_MOST_PADDED_NAMED)
         print_line(f"note: the tiles of {some} have padding, which operators may reject.")
         print(ALIGNMENT_ADVICE)

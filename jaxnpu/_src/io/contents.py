@@ -161,8 +161,8 @@ def reasons_for_others(others: dict[str, object]) -> dict[str, str]:
     return {name: f"it is no tensor, but {reprlib.repr(item)}" for name, item in others.items()}
 
 
-def some_of(names: Sequence[str], *, most: int = MOST_NAMED, thousands: str = ",") -> str:
-    """Lists the first `most` names for a message, and counts the rest with `thousands` as the separator."""
+def some_of(names: Sequence[str], *, most: int = MOST_NAMED) -> str:
+    """Lists the first `most` names for a message, and counts the rest."""
     shown = ", ".join(names[:most])
     rest = len(names) - most
-    return f"{shown} and {rest:{thousands}} more" if rest > 0 else shown
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
