@@ -21,8 +21,11 @@ _T = TypeVar("_T")
 
 def check_rule(is_met: Callable[..., np.ndarray], rule: str, *values: ArrayLike) -> None:
     """Refuses parameters that break a rule. Traced ones cannot be checked."""
-    if is_concrete(values) and not np.all(is_met(*(to_numpy(value).astype(np.float64) for value in values))):
-        raise ValueError(f"{rule}, got {' and '.join(str(to_numpy(value)) for value in values)}")
+    if not is_concrete(values):
+        return
+    arrays = [to_numpy(value) for value in values]
+    if not np.all(is_met(*(array.astype(np.float64) for array in arrays))):
+        raise ValueError(f"{rule}, got {' and '.join(map(str, arrays))}")
 
 
 def check_probability(p: ArrayLike) -> None:
@@ -30,20 +33,23 @@ def check_probability(p: ArrayLike) -> None:
 
 
 def check_ordered(minval: ArrayLike, maxval: ArrayLike) -> None:
-    check_rule(
-        lambda a, b: np.isfinite(a) & np.isfinite(b), "minval and maxval must be finite", minval, maxval
-    )
+    def are_finite(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        return np.isfinite(low) & np.isfinite(high)
+
+    check_rule(are_finite, "minval and maxval must be finite", minval, maxval)
     check_rule(np.less_equal, "minval must not exceed maxval", minval, maxval)
 
 
 def as_parameter(value: ArrayLike, name: str, dtype: DTypeLike | None = None) -> jax.Array:
-    """A parameter as an array. Only Python numbers are converted to `dtype` from 64 bits."""
+    """Python numbers and lists become arrays of `dtype`. An array keeps its own type."""
     return as_array(value, name, dtype if is_python_value(value) else None)
 
 
 def named_sharding(sharding: Sharding) -> NamedSharding | None:
+    """Checks a caller's `out_sharding=`. A bare `PartitionSpec` refers to the current mesh."""
     if isinstance(sharding, PartitionSpec):
-        if (mesh := jax.sharding.get_abstract_mesh()).empty:
+        mesh = jax.sharding.get_abstract_mesh()
+        if mesh.empty:
             raise ValueError(
                 "out_sharding is a PartitionSpec, which needs jax.set_mesh; or pass a NamedSharding"
             )
@@ -54,7 +60,7 @@ def named_sharding(sharding: Sharding) -> NamedSharding | None:
 
 
 def on_mesh(state: _T, sharding: NamedSharding | None) -> _T:
-    """A key or a generator's state on every device of the mesh, which tells jit where to run."""
+    """Copies a key or a generator's state to every device of the mesh, which tells jit where to run."""
     if sharding is None or not isinstance(sharding.mesh, jax.sharding.Mesh):
         return state
     return jax.device_put(state, NamedSharding(sharding.mesh, PartitionSpec()))
@@ -63,11 +69,15 @@ def on_mesh(state: _T, sharding: NamedSharding | None) -> _T:
 def shard_by_shard(
     draw: Callable[..., jax.Array], sharding: NamedSharding | None, *inputs: object
 ) -> jax.Array:
-    """Inside jit: asks for the result so sharded. XLA then numbers, and draws, each shard where it lies."""
+    """Calls `draw(*inputs)` inside jit, and asks for a result with this sharding.
+
+    XLA then numbers, and draws, each shard on the device where it lies.
+    """
     if sharding is None:
         return draw(*inputs)
     if not sharding.mesh.explicit_axes:
         return jax.lax.with_sharding_constraint(draw(*inputs), sharding)
+    # On explicit axes every operation must state its sharding. `auto_axes` leaves that to XLA again.
     with jax.sharding.use_abstract_mesh(sharding.mesh.abstract_mesh):
         return jax.sharding.auto_axes(draw, out_sharding=sharding)(*inputs)
 

@@ -1,10 +1,23 @@
 """The slice plan: how a device cuts a tensor into blocks that 32-bit indices can reach.
 
+First the axes are *coalesced*: those of one element are dropped, and two become one where the slower starts
+just as the faster ends. So a contiguous tensor becomes a vector. Then the tensor is *split*: while a block
+spans too many bytes, the axis that reaches furthest in memory is halved.
+
+Coalescing moves the cuts. Here at most six elements fit a block. The vector of twelve is halved once, but
+the matrix can only be cut between its rows:
+
+>>> [block.numel for block in slice_plan((3, 4), "int8", max_bytes=6)]
+[6, 6]
+>>> [block.numel for block in slice_plan((3, 4), "int8", max_bytes=6, coalesce=False)]
+[4, 4, 4]
+
+Each block is a kernel launch with Philox counters of its own, so the cuts decide the values.
+
 The rules are those of ATen/TensorIterator.cpp and of ops-math's random_tiling_arch35.cpp.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +26,7 @@ from typing import NamedTuple, overload
 import numpy as np
 
 from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
-from jaxnpu._src.base.shapes import ShapeLike, as_int, as_shape
+from jaxnpu._src.base.shapes import ShapeLike, as_int, as_shape, ceil_div
 from jaxnpu._src.random.devices import ASCEND_950, BLOCK_THREADS, DeviceLike, cost, parse_device, thread_count
 from jaxnpu._src.views.strides import memory_order
 from jaxnpu._src.views.view import View, strided
@@ -38,7 +51,13 @@ class SliceState:
 
 
 class Launch(NamedTuple):
-    """A block's kernel launch. `counter_offset` counts 32-bit words past the generator's offset."""
+    """The kernel launch that draws one block.
+
+    Attributes:
+      grid: its groups of 256 threads.
+      threads: all its threads.
+      counter_offset: where each thread starts, in 32-bit words past the generator's offset.
+    """
 
     grid: int
     threads: int
@@ -80,9 +99,13 @@ class SlicePlan(Sequence[SliceState]):
         >>> npu.random.slice_plan((1000,), "float32").launch("A100")
         (Launch(grid=4, threads=1024, counter_offset=0),)
         """
-        device, offsets = parse_device(device), self._counter_offsets(device, lanes)
-        threads = [thread_count(device, block.numel) for block in self.blocks]
-        return tuple(Launch(t // BLOCK_THREADS, t, k) for t, k in zip(threads, offsets, strict=False))
+        device = parse_device(device)
+        offsets = self._counter_offsets(device, lanes)
+        launches = []
+        for block, offset in zip(self.blocks, offsets[:-1], strict=True):
+            threads = thread_count(device, block.numel)
+            launches.append(Launch(grid=threads // BLOCK_THREADS, threads=threads, counter_offset=offset))
+        return tuple(launches)
 
     def advance(self, device: DeviceLike = ASCEND_950, *, lanes: int = 4) -> int:
         """How far these blocks take a generator's offset.
@@ -103,12 +126,16 @@ class SlicePlan(Sequence[SliceState]):
         return self._counter_offsets(device, lanes)[-1]
 
     def _counter_offsets(self, device: DeviceLike, lanes: int) -> list[int]:
-        """A tensor that is split first reserves its whole cost, and never uses it."""
+        """Where each block starts past the generator's offset, and then where the last one ends."""
         if lanes not in (2, 4):
             raise ValueError(f"lanes must be 2 or 4, got {lanes!r}")
         device = parse_device(device)
-        unused = cost(device, math.prod(self.shape), lanes) if len(self) > 1 else 0
-        return list(itertools.accumulate((cost(device, b.numel, lanes) for b in self.blocks), initial=unused))
+        # A tensor that is split first reserves its whole cost, and never uses it.
+        unused = cost(device, math.prod(self.shape), lanes=lanes) if len(self) > 1 else 0
+        offsets = [unused]
+        for block in self.blocks:
+            offsets.append(offsets[-1] + cost(device, block.numel, lanes=lanes))
+        return offsets
 
 
 def slice_plan(
@@ -142,42 +169,56 @@ def slice_plan(
     max_bytes = as_int(max_bytes, "max_bytes", at_least=1)
     if max_bytes > INT32_MAX:
         raise ValueError(f"max_bytes must be at most 2**31 - 1, the reach of a 32-bit index, got {max_bytes}")
-    return _plan(view, parse_dtype(dtype), bool(coalesce), max_bytes)
+    return _plan(view, parse_dtype(dtype), max_bytes, coalesce=bool(coalesce))
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(view: View, dtype: np.dtype, coalesce: bool, max_bytes: int) -> SlicePlan:
-    max_span = (max_bytes - 1) // dtype.itemsize + 1
+def _plan(view: View, dtype: np.dtype, max_bytes: int, *, coalesce: bool) -> SlicePlan:
+    # Only the first byte of a block's last element must be within reach.
+    max_span = ceil_div(max_bytes, dtype.itemsize)
     if view.size > _MAX_ELEMENTS:
         raise ValueError(
             f"a slice plan covers at most 2**44 elements, but shape {view.shape} has {view.size}"
         )
     if view.size > _MAX_BLOCKS * max_span:
         raise ValueError(f"shape {view.shape} needs over {_MAX_BLOCKS} blocks of max_bytes={max_bytes}")
-    whole = _merged(view.permute(memory_order(view))) if coalesce else view
-    blocks = tuple(SliceState(*block) for block in _split(whole, max_span, coalesce))
+    whole = _coalesced(view.permute(memory_order(view))) if coalesce else view
+    blocks = tuple(SliceState(*block) for block in _split(whole, max_span, coalesce=coalesce))
     return SlicePlan(blocks, view.shape, view.strides, dtype)
 
 
-def _merged(view: View) -> View:
-    """Drops unit axes and merges neighbours, of axes that are listed fastest first."""
-    axes: list[tuple[int, int]] = []
-    for size, stride in zip(view.shape, view.strides, strict=True):
-        if axes and math.prod(axes[-1]) == stride:
-            axes[-1] = (axes[-1][0] * size, axes[-1][1])
-        elif size != 1:
-            axes.append((size, stride))
+def _coalesced(view: View) -> View:
+    """Drops unit axes and merges neighbours. The view must list its axes fastest first."""
     if view.size < 2:
         return View((view.size,), (1,), view.offset)
-    return View(tuple(size for size, _ in axes), tuple(stride for _, stride in axes), view.offset)
+    sizes: list[int] = []
+    strides: list[int] = []
+    for size, stride in zip(view.shape, view.strides, strict=True):
+        continues_last_axis = sizes and sizes[-1] * strides[-1] == stride
+        if continues_last_axis:
+            sizes[-1] *= size
+        elif size != 1:
+            sizes.append(size)
+            strides.append(stride)
+    return View(tuple(sizes), tuple(strides), view.offset)
 
 
-def _split(view: View, max_span: int, coalesce: bool) -> Iterator[View]:
+def _split(view: View, max_span: int, *, coalesce: bool) -> Iterator[View]:
+    """Halves the view until each part spans at most `max_span` elements. The lower half comes first."""
     if view.size <= INT32_MAX and view.span <= max_span:
         yield view
         return
-    # A tie goes to the last axis: PyTorch's outermost when coalesced, and CANN's innermost when not.
-    _, axis = max(((n - 1) * view.strides[axis], axis) for axis, n in enumerate(view.shape) if n > 1)
+    axis = _widest_axis(view)
     half = view.shape[axis] // 2
     for part in (view.sliced(axis, slice(half)), view.sliced(axis, slice(half, None))):
-        yield from _split(_merged(part) if coalesce and part.shape[axis] == 1 else part, max_span, coalesce)
+        if coalesce and part.shape[axis] == 1:
+            part = _coalesced(part)
+        yield from _split(part, max_span, coalesce=coalesce)
+
+
+def _widest_axis(view: View) -> int:
+    """Finds the axis whose first and last element lie furthest apart in memory."""
+    reaches = [((size - 1) * view.strides[axis], axis) for axis, size in enumerate(view.shape) if size > 1]
+    # A tie goes to the last axis: PyTorch's outermost when coalesced, and CANN's innermost when not.
+    _, axis = max(reaches)
+    return axis

@@ -9,8 +9,8 @@ import numpy as np
 from jaxnpu._src.base.dtypes import is_float, is_integer
 from jaxnpu._src.base.shapes import as_int
 from jaxnpu._src.core.inputs import narrowed
-from jaxnpu._src.random.philox.mappings import CipherBlocks, divide
-from jaxnpu._src.random.uint64 import U64
+from jaxnpu._src.random.philox.mappings import CipherBlocks
+from jaxnpu._src.random.uint64 import U64, divide
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from jaxnpu._src.random.coverage import Coverage
 from jaxnpu._src.random.devices import Device
 from jaxnpu._src.random.draws import shard_by_shard
 from jaxnpu._src.random.philox.cipher import philox
-from jaxnpu._src.random.uint64 import U64, Word
-from jaxnpu._src.random.window import Window, numbers
+from jaxnpu._src.random.uint64 import U64, Word, divide
+from jaxnpu._src.random.window import Window, element_numbers
 from jaxnpu._src.views.view import View
 
 _LARGE = 1 << 18  # elements, from which the faster programs are worth having
@@ -54,12 +54,6 @@ class CipherBlocks(NamedTuple):
 def cipher(state: State, counter: U64, thread: U64, lane: jax.Array) -> CipherBlocks:
     """`counter` counts cipher calls from the generator's offset."""
     return CipherBlocks(philox(state.seed, state.offset.quarter().plus(counter), thread), lane)
-
-
-def divide(a: jax.Array, b: int | jax.Array) -> tuple[jax.Array, jax.Array]:
-    b = jnp.broadcast_to(jnp.asarray(b, np.uint32), a.shape)
-    quotient = lax.div(a, b)
-    return quotient, a - quotient * b
 
 
 @functools.partial(
@@ -105,7 +99,7 @@ class GridMapping:
 
     def words(self, state: State) -> CipherBlocks:
         """Place j of a block goes to thread j mod T, which fills its lanes before its next counter."""
-        number = numbers(self.start, self.steps)
+        number = element_numbers(self.start, self.steps)
         block = self._block_of(number)
 
         def entry(table: Any) -> Any:
@@ -138,7 +132,7 @@ class BernoulliMapping:
         return BernoulliMapping(U64.of(view.offset), view._replace(offset=0))
 
     def words(self, state: State) -> CipherBlocks:
-        number = numbers(self.start, self.steps)
+        number = element_numbers(self.start, self.steps)
         return cipher(state, U64.of(0), number.quarter(), number.lo & 3)
 
 
@@ -162,12 +156,12 @@ class FlatMapping:
     def shared_words(self, state: State) -> CipherBlocks:
         """With the last axis split into blocks and lanes, so that each block is computed once."""
         (*shape, length), strides = self.steps.shape, self.steps.strides[:-1]
-        number = numbers(self.start, View((*shape, length // 4, 1), (*strides, 4, 1)))
+        number = element_numbers(self.start, View((*shape, length // 4, 1), (*strides, 4, 1)))
         lane = lax.broadcasted_iota(np.uint32, (*shape, length // 4, 4), len(shape) + 1)
         return CipherBlocks(philox(state.seed, number.quarter(), state.offset), lane)
 
     def words(self, state: State) -> CipherBlocks:
-        number = numbers(self.start, self.steps)
+        number = element_numbers(self.start, self.steps)
         return CipherBlocks(philox(state.seed, number.quarter(), state.offset), number.lo & 3)
 
 
@@ -183,7 +177,7 @@ class DropoutMapping:
     width: int
 
     def words(self, state: State) -> CipherBlocks:
-        vector, place = divide(numbers(U64.of(0), self.steps).lo, self.width)
+        vector, place = divide(element_numbers(U64.of(0), self.steps).lo, self.width)
         turn, thread = divide(vector, self.threads)
         if self.width == 1:
             call, lane = divide(turn, 4)

@@ -94,7 +94,7 @@ def _dropout_on_a_grid(request: Request, p: float) -> tuple[PlannedDraw, np.floa
     keep = np.float32(1 - p)
     width = math.gcd(view.size, 16 // request.dtype.itemsize)
     mapping = DropoutMapping(view, thread_count(request.device, view.size), width)
-    advance = cost(request.device, view.size, 4)
+    advance = cost(request.device, view.size, lanes=4)
     return PlannedDraw(request, transforms.Below(inclusive=False), mapping, (keep,), advance), 1 / keep
 
 

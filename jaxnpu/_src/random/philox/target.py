@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxnpu._src.base.shapes import ShapeLike, as_shape, row_major
+from jaxnpu._src.base.shapes import ShapeLike, as_shape
 from jaxnpu._src.core.interface import from_values
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import FormatLike
@@ -120,7 +120,7 @@ def row_major_whole(request: Request, mapping: Callable[[View], Mapping] = FlatM
     if request.plan is not None:
         raise ValueError(f"the {request.device} draws a tensor whole, with no slice plan; leave plan out")
     shape = request.view().shape
-    window = parse_window(request.window, shape, row_major(shape), None)
+    window = parse_window(request.window, shape)
     return Target(request, window, lambda _: mapping(window.view), lambda _: FIXED_ADVANCE)
 
 
@@ -138,7 +138,9 @@ def _covered(request: Request, filled: View) -> Coverage:
 
 def _on_a_grid(request: Request, coverage: Coverage, reserved: SlicePlan) -> Target:
     """The blocks of `coverage` decide the values, and those of `reserved` how far the generator advances."""
-    window = parse_window(request.window, coverage.plan.shape, coverage.numbering, coverage)
+    window = parse_window(
+        request.window, coverage.plan.shape, numbering=coverage.numbering, coverage=coverage
+    )
     return Target(
         request,
         window,

@@ -1,11 +1,12 @@
 """Draws from a JAX key, with the values of `jax.random`, for any window of a tensor of any size.
 
-An element's counter is its block's start plus its place in the block, which is its row-major number
-whatever the plan. The transforms are `jax.random`'s own, applied to those bits through a key type.
+An element's counter is its row-major number, whatever the plan. The samplers are `jax.random`'s own, and get
+the bits of a window through the key type in `keys.py`.
 """
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jax.sharding import NamedSharding
 
 from jaxnpu._src.base.arrays import ArrayLike
 from jaxnpu._src.base.dtypes import DTypeLike, is_float, is_integer
-from jaxnpu._src.base.shapes import ShapeLike, as_shape, row_major
+from jaxnpu._src.base.shapes import ShapeLike, as_shape
 from jaxnpu._src.core.inputs import as_array, as_dtype
 from jaxnpu._src.core.interface import from_values
 from jaxnpu._src.core.tensor import NpuTensor
@@ -31,30 +32,47 @@ from jaxnpu._src.random.draws import (
     shard_by_shard,
 )
 from jaxnpu._src.random.plan import SlicePlan, SliceState
-from jaxnpu._src.random.threefry.keys import key_words, window_key_type
+from jaxnpu._src.random.threefry.keys import key_words, window_key
 from jaxnpu._src.random.uint64 import U64
 from jaxnpu._src.random.window import WindowLike, parse_window
 from jaxnpu._src.views.view import View
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-@jax.named_scope("npu.random.threefry")
-def _sample(
-    sampler: Callable[..., jax.Array],
-    steps: View,
-    dtype: np.dtype | None,
-    sharding: NamedSharding | None,
-    key: jax.Array,
-    start: U64,
-    parameters: dict[str, jax.Array],
-) -> jax.Array:
-    def draw(key: jax.Array, start: U64, parameters: dict[str, jax.Array]) -> jax.Array:
-        windowed = jax.random.wrap_key_data(jnp.stack([key[0], key[1], *start]), impl=window_key_type(steps))
-        return sampler(
-            windowed, shape=steps.shape, **parameters, **({} if dtype is None else {"dtype": dtype})
-        )
+class _Options(NamedTuple):
+    """The keyword arguments that every draw takes, as the caller gave them."""
 
-    return shard_by_shard(draw, sharding, key, start, parameters)
+    format: FormatLike | None
+    window: WindowLike
+    plan: SlicePlan | None
+    sharding: Sharding
+
+
+class _Program(NamedTuple):
+    """What one compiled draw is made for. The key, the window's start and the parameters are its arguments.
+
+    Attributes:
+      sampler: a function of `jax.random`.
+      steps: those of the window.
+      dtype: the type to ask the sampler for, or None if it takes none.
+      sharding: that of the result.
+    """
+
+    sampler: Callable[..., jax.Array]
+    steps: View
+    dtype: np.dtype | None
+    sharding: NamedSharding | None
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@jax.named_scope("npu.random.threefry")
+def _sample(program: _Program, key: jax.Array, start: U64, parameters: dict[str, jax.Array]) -> jax.Array:
+    typed = {} if program.dtype is None else {"dtype": program.dtype}
+
+    def draw(key: jax.Array, start: U64, parameters: dict[str, jax.Array]) -> jax.Array:
+        windowed = window_key(key, start, program.steps)
+        return program.sampler(windowed, shape=program.steps.shape, **parameters, **typed)
+
+    return shard_by_shard(draw, program.sharding, key, start, parameters)
 
 
 def _draw(
@@ -62,19 +80,25 @@ def _draw(
     key: jax.Array,
     shape: ShapeLike,
     dtype: np.dtype | None,
-    options: tuple[FormatLike | None, WindowLike, SlicePlan | None, Sharding],
+    options: _Options,
     **parameters: jax.Array,
 ) -> NpuTensor:
-    format, window, plan, sharding = options
+    """Runs a sampler of `jax.random` on a window. Its `parameters` broadcast to the whole `shape`."""
     shape = as_shape(shape)
-    coverage = None if plan is None else cover(plan, shape, np.dtype(dtype or np.bool_))
-    if coverage and isinstance(window, SliceState) and not coverage.is_row_major:
-        raise ValueError("window is a block of a plan for permuted strides, but threefry counts row-major")
-    part = parse_window(window, shape, row_major(shape), coverage)
-    parameters = {name: part.cut(value, name) for name, value in parameters.items()}
-    sharding = named_sharding(sharding)
+    coverage = None
+    if options.plan is not None:
+        coverage = cover(options.plan, shape, np.dtype(dtype or np.bool_))
+        if isinstance(options.window, SliceState) and not coverage.is_row_major:
+            raise ValueError(
+                "window is a block of a plan for permuted strides, but threefry counts row-major"
+            )
+    window = parse_window(options.window, shape, coverage=coverage)
+    parameters = {name: window.cut(value, name) for name, value in parameters.items()}
+
+    sharding = named_sharding(options.sharding)
     key = on_mesh(key_words(key), sharding)
-    return as_result(_sample(sampler, part.steps, dtype, sharding, key, part.start, parameters), format)
+    values = _sample(_Program(sampler, window.steps, dtype, sharding), key, window.start, parameters)
+    return as_result(values, options.format)
 
 
 def _float_dtype(dtype: DTypeLike | None) -> np.dtype:
@@ -113,7 +137,8 @@ def bits(
     [167, 146]
     """
     dtype = as_dtype(jax.dtypes.canonicalize_dtype(np.uint) if dtype is None else dtype)
-    return _draw(jax.random.bits, key, shape, dtype, (format, window, plan, out_sharding))
+    options = _Options(format=format, window=window, plan=plan, sharding=out_sharding)
+    return _draw(jax.random.bits, key, shape, dtype, options)
 
 
 def uniform(
@@ -155,11 +180,10 @@ def uniform(
     """
     dtype = _float_dtype(dtype)
     check_ordered(minval, maxval)
-    bounds = {
-        "minval": as_parameter(minval, "minval", dtype),
-        "maxval": as_parameter(maxval, "maxval", dtype),
-    }
-    return _draw(jax.random.uniform, key, shape, dtype, (format, window, plan, out_sharding), **bounds)
+    low = as_parameter(minval, "minval", dtype)
+    high = as_parameter(maxval, "maxval", dtype)
+    options = _Options(format=format, window=window, plan=plan, sharding=out_sharding)
+    return _draw(jax.random.uniform, key, shape, dtype, options, minval=low, maxval=high)
 
 
 def normal(
@@ -193,7 +217,8 @@ def normal(
     >>> npu.random.normal(jax.random.key(0), (40, 20), "float16", format="NZ").storage_sizes
     (2, 3, 16, 16)
     """
-    return _draw(jax.random.normal, key, shape, _float_dtype(dtype), (format, window, plan, out_sharding))
+    options = _Options(format=format, window=window, plan=plan, sharding=out_sharding)
+    return _draw(jax.random.normal, key, shape, _float_dtype(dtype), options)
 
 
 def exponential(
@@ -227,9 +252,8 @@ def exponential(
     >>> round(npu.random.exponential(jax.random.key(0)).item(), 3)
     2.95
     """
-    return _draw(
-        jax.random.exponential, key, shape, _float_dtype(dtype), (format, window, plan, out_sharding)
-    )
+    options = _Options(format=format, window=window, plan=plan, sharding=out_sharding)
+    return _draw(jax.random.exponential, key, shape, _float_dtype(dtype), options)
 
 
 def bernoulli(
@@ -266,7 +290,8 @@ def bernoulli(
     check_probability(p)
     p = as_parameter(p, "p", float)
     shape = p.shape if shape is None else shape
-    return _draw(jax.random.bernoulli, key, shape, None, (format, window, plan, out_sharding), p=p)
+    options = _Options(format=format, window=window, plan=plan, sharding=out_sharding)
+    return _draw(jax.random.bernoulli, key, shape, dtype=None, options=options, p=p)
 
 
 def randint(
@@ -308,13 +333,18 @@ def randint(
     if not is_integer(dtype):
         raise TypeError(f"dtype must be an integer type, got {dtype}")
     check_ordered(minval, maxval)
-    bounds = {"minval": _bound(minval, "minval"), "maxval": _bound(maxval, "maxval")}
-    return _draw(jax.random.randint, key, shape, dtype, (format, window, plan, out_sharding), **bounds)
+    low = _integer_bound(minval, "minval")
+    high = _integer_bound(maxval, "maxval")
+    options = _Options(format=format, window=window, plan=plan, sharding=out_sharding)
+    return _draw(jax.random.randint, key, shape, dtype, options, minval=low, maxval=high)
 
 
-def _bound(value: ArrayLike, name: str) -> jax.Array:
-    past_signed = isinstance(value, int) and value > np.iinfo(as_dtype(int)).max
-    return as_parameter(value, name, f"u{as_dtype(int)}" if past_signed else None)
+def _integer_bound(value: ArrayLike, name: str) -> jax.Array:
+    """A Python integer that is too large for JAX's default type takes the unsigned type of that width."""
+    signed = as_dtype(int)
+    if isinstance(value, int) and value > np.iinfo(signed).max:
+        return as_parameter(value, name, f"u{signed}")
+    return as_parameter(value, name)
 
 
 def dropout(key: jax.Array, x: ArrayLike, p: ArrayLike) -> tuple[NpuTensor, NpuTensor]:
@@ -340,8 +370,11 @@ def dropout(key: jax.Array, x: ArrayLike, p: ArrayLike) -> tuple[NpuTensor, NpuT
     if not is_float(x.dtype):
         raise TypeError(f"x must have a floating type, got {x.dtype}")
     check_probability(p)
-    keep = as_parameter(1 - p if isinstance(p, int | float) else 1 - as_parameter(p, "p"), "p", float)
+    if not isinstance(p, int | float):  # a Python number is subtracted first, and so rounded only once
+        p = as_parameter(p, "p")
+    keep = as_parameter(1 - p, "p", float)
     mask = bernoulli(key, keep, x.shape)
     with jax.named_scope("npu.random.dropout"), jax.numpy_dtype_promotion("standard"):
-        scaled = (x / jnp.where(keep > 0, keep, 1)).astype(x.dtype)
+        divisor = jnp.where(keep > 0, keep, 1)  # a division by 0 would put NaN into the gradient
+        scaled = (x / divisor).astype(x.dtype)
         return from_values(jnp.where(mask.to_array(), scaled, 0)), mask
