@@ -8,5 +8,5 @@ its counter is known. A draw goes through these files:
 - `window.py` picks the part that the caller asked for, and computes the number of each element in it.
 - `threefry/` or `philox/` turns each number into random bits, and those into a value.
 
-A *word* is 32 bits throughout. `uint64.py` counts in pairs of them, so that no draw needs x64 mode.
+A *word* is 32 bits throughout. `uint64.py` counts in pairs of them, so that counters need no x64 mode.
 """

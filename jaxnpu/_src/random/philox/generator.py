@@ -16,6 +16,7 @@ from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import FormatLike
 from jaxnpu._src.random.devices import (
     ASCEND_950,
+    WORDS_PER_CALL,
     Device,
     DeviceLike,
     device_as_text,
@@ -23,9 +24,10 @@ from jaxnpu._src.random.devices import (
     parse_device,
 )
 from jaxnpu._src.random.draws import Sharding, as_parameter, check_probability
-from jaxnpu._src.random.philox import permutation, planning
+from jaxnpu._src.random.philox import planning
 from jaxnpu._src.random.philox.mappings import State
 from jaxnpu._src.random.philox.masks import dropped
+from jaxnpu._src.random.philox.permutation import permute
 from jaxnpu._src.random.philox.planning import float_dtype
 from jaxnpu._src.random.philox.streams import stream_of
 from jaxnpu._src.random.philox.target import PlannedDraw, Request
@@ -60,7 +62,7 @@ class Philox:
         self, seed: int | np.integer | jax.Array, offset: int = 0, device: DeviceLike = ASCEND_950
     ) -> None:
         offset = as_int(offset, "offset", at_least=0)
-        if offset % 4 or offset >= 2**64:
+        if offset % WORDS_PER_CALL or offset >= 2**64:
             raise ValueError(f"offset must be a multiple of 4 below 2**64, got {offset}")
         self._state = jax.tree.map(jnp.asarray, State(_seed_words(seed), U64.of(offset)))
         self._device = parse_device(device)
@@ -71,13 +73,14 @@ class Philox:
     @classmethod
     def tree_unflatten(cls, device: Device, state: Any) -> "Philox":
         self = object.__new__(cls)
-        self._state, self._device = State(*state), device
+        self._state = State(*state)
+        self._device = device
         return self
 
     def __repr__(self) -> str:
         try:
             return f"Philox(seed={self.seed}, offset={self.offset}, device={self._device!r})"
-        except TypeError:
+        except TypeError:  # the leaves are traced, or are not one number each
             return f"Philox({self._state}, device={self._device!r})"
 
     @property
@@ -135,7 +138,14 @@ class Philox:
         ((1, 2), 13772436)
         """
         request = Request(
-            self._device, shape, float_dtype(dtype), format, strides, window, plan, out_sharding
+            self._device,
+            shape,
+            float_dtype(dtype),
+            format=format,
+            strides=strides,
+            window=window,
+            plan=plan,
+            sharding=out_sharding,
         )
         return self._run(planning.plan_uniform(request, minval, maxval))
 
@@ -176,7 +186,14 @@ class Philox:
         -0.9247
         """
         request = Request(
-            self._device, shape, float_dtype(dtype), format, strides, window, plan, out_sharding
+            self._device,
+            shape,
+            float_dtype(dtype),
+            format=format,
+            strides=strides,
+            window=window,
+            plan=plan,
+            sharding=out_sharding,
         )
         return self._run(planning.plan_normal(request, mean, std))
 
@@ -215,7 +232,14 @@ class Philox:
         0.4593
         """
         request = Request(
-            self._device, shape, float_dtype(dtype), format, strides, window, plan, out_sharding
+            self._device,
+            shape,
+            float_dtype(dtype),
+            format=format,
+            strides=strides,
+            window=window,
+            plan=plan,
+            sharding=out_sharding,
         )
         return self._run(planning.plan_exponential(request, rate))
 
@@ -257,7 +281,16 @@ class Philox:
         >>> npu.random.Philox(0).randint((5,), 0, 10)[0].tolist()
         [1, 7, 1, 2, 3]
         """
-        request = Request(self._device, shape, as_dtype(dtype), format, strides, window, plan, out_sharding)
+        request = Request(
+            self._device,
+            shape,
+            as_dtype(dtype),
+            format=format,
+            strides=strides,
+            window=window,
+            plan=plan,
+            sharding=out_sharding,
+        )
         return self._run(planning.plan_randint(request, minval, maxval))
 
     def bernoulli(
@@ -289,7 +322,8 @@ class Philox:
         """
         self._check_strides(p, "p")
         shape = as_parameter(p, "p", np.float32).shape if shape is None else shape
-        request = Request(self._device, shape, np.dtype(np.bool_), format, None, window, None, out_sharding)
+        dtype = np.dtype(np.bool_)
+        request = Request(self._device, shape, dtype, format=format, window=window, sharding=out_sharding)
         return self._run(planning.plan_bernoulli(request, p))
 
     def dropout(self, x: ArrayLike, p: float) -> tuple[tuple[NpuTensor, NpuTensor], "Philox"]:
@@ -318,12 +352,15 @@ class Philox:
         self._check_strides(x, "x")
         x = as_array(x)
         dtype = float_dtype(x.dtype)
-        if p in (0, 1):
-            y, mask = jnp.zeros_like(x) if p else x, jnp.full(x.shape, not p)
+        if p in (0, 1):  # no kernel runs, so the generator stays as it is
+            keeps_all = not p
+            y = x if keeps_all else jnp.zeros_like(x)
+            mask = jnp.full(x.shape, keeps_all)
             return (from_values(y), from_values(mask)), self
-        planned, factor = planning.plan_dropout(Request(self._device, x.shape, dtype), float(p))
-        mask = planned.values(self._one_state)
-        return (from_values(dropped(x, mask, factor)), from_values(mask)), self._advanced(planned.advance)
+        planned = planning.plan_dropout(Request(self._device, x.shape, dtype), float(p))
+        mask = planned.mask.values(self._one_state)
+        y = dropped(x, mask, planned.factor)
+        return (from_values(y), from_values(mask)), self._advanced(planned.mask.advance)
 
     def permutation(self, n: int, dtype: DTypeLike = jnp.int32) -> Draw:
         """The integers below `n` in random order, as `torch.randperm`.
@@ -341,22 +378,26 @@ class Philox:
         >>> npu.random.Philox(1).permutation(5)[0].tolist()
         [2, 4, 0, 1, 3]
         """
-        n, dtype = as_int(n, "n", at_least=0), as_dtype(dtype)
-        mapping, tie_offset, advance = planning.plan_permutation(self._device, n, dtype)
-        order = permutation.permute(self._one_state, mapping, tie_offset) if n else jnp.zeros(0)
-        return from_values(order.astype(dtype)), self._advanced(advance)
+        n = as_int(n, "n", at_least=0)
+        dtype = as_dtype(dtype)
+        planned = planning.plan_permutation(self._device, n, dtype)
+        order = permute(self._one_state, planned.mapping, planned.tie_offset) if n else jnp.zeros(0)
+        return from_values(order.astype(dtype)), self._advanced(planned.advance)
 
     def _run(self, planned: PlannedDraw) -> Draw:
         return planned.tensor(self._one_state), self._advanced(planned.advance)
 
     @property
     def _one_state(self) -> State:
-        if shape := np.shape(self._state.seed.lo):
+        """The state, checked not to be a batch such as `jax.vmap(Philox)` returns."""
+        shape = np.shape(self._state.seed.lo)
+        if shape:
             raise ValueError(f"this is a batch of generators, of shape {shape}; draw from it under jax.vmap")
         return self._state
 
     def _advanced(self, words: int) -> "Philox":
-        return self.tree_unflatten(self._device, (self._state.seed, _plus(self._state.offset, U64.of(words))))
+        offset = _plus(self._state.offset, U64.of(words))
+        return self.tree_unflatten(self._device, State(self._state.seed, offset))
 
     def _check_strides(self, x: ArrayLike, name: str) -> None:
         is_view = isinstance(x, NpuTensor) and (x.offset or not x.is_contiguous())
@@ -367,29 +408,14 @@ class Philox:
             )
 
 
-_plus = jax.jit(U64.plus)
-
-
-def _restored(target: Philox, state: dict[str, Any]) -> Philox:
-    if (device := device_from_text(state["device"])) != target.device:
-        raise ValueError(f"the checkpoint has a generator for {device}, not for {target.device}")
-    return Philox.tree_unflatten(device, (U64(*state["words"][:2]), U64(*state["words"][2:])))
-
-
-jax.export.register_namedtuple_serialization(U64, serialized_name="jaxnpu.U64")
-register_for_checkpoints(
-    Philox,
-    static=(lambda device: device_as_text(device).encode(), device_from_text),
-    state=(
-        lambda gen: {"device": device_as_text(gen.device), "words": np.stack(jax.tree.leaves(gen))},
-        _restored,
-    ),
-)
+_plus = jax.jit(U64.plus)  # one dispatch for an eager draw, instead of one for each operation
 
 
 def _seed_words(seed: Any) -> U64:
+    """Splits a seed, which may be a traced integer of any width. A negative one wraps around."""
     if not is_concrete(seed) and seed.shape == () and is_integer(seed.dtype):
-        return U64((seed >> 31 >> 1).astype(np.uint32), seed.astype(np.uint32))
+        high = seed >> 31 >> 1  # in two steps, since 32 is no valid shift for a 32-bit type
+        return U64(high.astype(np.uint32), seed.astype(np.uint32))
     seed = as_int(seed, "seed")
     if not -(2**63) <= seed < 2**64:
         raise ValueError(f"seed must fit 64 bits, got {seed}")
@@ -400,3 +426,25 @@ def _known(words: U64, name: str) -> int:
     if not is_concrete(words):
         raise TypeError(f"the generator's {name} is traced here; read it outside jit")
     return int(words)
+
+
+def _device_as_bytes(device: Device) -> bytes:
+    return device_as_text(device).encode()
+
+
+def _to_checkpoint(generator: Philox) -> dict[str, Any]:
+    return {"device": device_as_text(generator.device), "words": np.stack(jax.tree.leaves(generator))}
+
+
+def _from_checkpoint(target: Philox, saved: dict[str, Any]) -> Philox:
+    device = device_from_text(saved["device"])
+    if device != target.device:
+        raise ValueError(f"the checkpoint has a generator for {device}, not for {target.device}")
+    words = saved["words"]
+    return Philox.tree_unflatten(device, State(seed=U64(*words[:2]), offset=U64(*words[2:])))
+
+
+jax.export.register_namedtuple_serialization(U64, serialized_name="jaxnpu.U64")
+register_for_checkpoints(
+    Philox, static=(_device_as_bytes, device_from_text), state=(_to_checkpoint, _from_checkpoint)
+)

@@ -1,13 +1,18 @@
 """Which Philox words a device gives each element (random_kernel_base.h in ops-math, and ATen's CUDA code).
 
-Every element computes a whole cipher block and picks its lane. That is four times the arithmetic of
-sharing blocks, but XLA fuses it into one vectorised pass. Sharing is faster only among neighbours.
+A device goes from threads to elements: each thread calls the cipher, and hands the four words out. A mapping
+goes backwards. From an element's number it works out the thread, that thread's call and the lane, so that
+any element can be drawn alone. Each kind of kernel has a class here.
+
+So every element computes a whole call and picks its lane. That is four times the arithmetic of sharing the
+calls, but XLA fuses it into one vectorised pass. Sharing is faster only among neighbours.
+
+Mappings are pytrees. A draw is compiled for their static fields, and takes the others as arguments.
 """
 
-import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,176 +23,233 @@ from jax.sharding import NamedSharding
 from jaxnpu._src.core.inputs import is_concrete
 from jaxnpu._src.formats.xla import unfused
 from jaxnpu._src.random.coverage import Coverage
-from jaxnpu._src.random.devices import Device
+from jaxnpu._src.random.devices import WORDS_PER_CALL, Device
 from jaxnpu._src.random.draws import shard_by_shard
-from jaxnpu._src.random.philox.cipher import philox
-from jaxnpu._src.random.uint64 import U64, Word, divide
+from jaxnpu._src.random.philox.cipher import CipherWords, philox
+from jaxnpu._src.random.uint64 import U64, divide
 from jaxnpu._src.random.window import Window, element_numbers
 from jaxnpu._src.views.view import View
 
 _LARGE = 1 << 18  # elements, from which the faster programs are worth having
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # an option of XLA, which else stops at 256 bits
+_STATIC = {"static": True}
 
 
 class State(NamedTuple):
+    """A generator's state. The seed is the cipher's key, and the offset counts the words that are used up."""
+
     seed: U64
     offset: U64
 
 
-class CipherBlocks(NamedTuple):
-    """The cipher block of each element, and the lane that is its own."""
-
-    block: tuple[Word, Word, Word, Word]
-    lane: jax.Array
-
-    def own(self) -> jax.Array:
-        first, second = self.pair(self.lane >= 2)
-        return jnp.where(self.lane & 1, second, first)
-
-    def pair(self, later: jax.Array) -> U64:
-        """Words 0 and 1, or 2 and 3."""
-        return U64(
-            jnp.where(later, self.block[2], self.block[0]), jnp.where(later, self.block[3], self.block[1])
-        )
+def thread_words(state: State, *, call: U64, thread: U64, lane: jax.Array) -> CipherWords:
+    """Each thread has a subsequence of its own, in which `call` counts on from the generator's offset."""
+    counter = state.offset.quarter().plus(call)
+    return CipherWords(philox(state.seed, counter, subsequence=thread), lane)
 
 
-def cipher(state: State, counter: U64, thread: U64, lane: jax.Array) -> CipherBlocks:
-    """`counter` counts cipher calls from the generator's offset."""
-    return CipherBlocks(philox(state.seed, state.offset.quarter().plus(counter), thread), lane)
-
-
-@functools.partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["start", "starts", "counters", "thread_counts"],
-    meta_fields=["steps", "lanes", "threads"],
-)
-@dataclass(frozen=True)
-class GridMapping:
-    """The usual mapping from elements to words: a grid of threads strides over each block of the plan.
+class _Blocks(NamedTuple):
+    """The blocks of a plan that a window touches, in the order of their numbers. Each array is [blocks].
 
     Attributes:
-      start, steps: the number of the window's first element, and the distances from it to the others.
-      starts, counters, thread_counts: for each block that the window touches, the number of its first
-        element, its first counter, and its threads.
-      lanes: how many elements one cipher call serves.
-      threads: the thread count, if all those blocks have the same.
+      starts: the number of the block's first element.
+      first_calls: its first cipher call, counted from the generator's offset.
+      threads: how many threads draw it.
     """
 
-    start: U64
     starts: U64
-    counters: U64
-    thread_counts: np.ndarray | jax.Array
-    steps: View
-    lanes: int
-    threads: int | None
+    first_calls: U64
+    threads: np.ndarray | jax.Array
 
     @staticmethod
-    def of(window: Window, coverage: Coverage, device: Device, lanes: int) -> "GridMapping":
-        first, last = window.view.offset, window.view.offset + window.view.span
-        blocks = zip(coverage.starts, coverage.plan, coverage.plan.launch(device, lanes=lanes), strict=True)
-        touched = sorted(
-            (start, launch.counter_offset // 4, launch.threads)
-            for start, block, launch in blocks
-            if block.numel and start < last and first < start + block.numel
+    def touched_by(window: Window, coverage: Coverage, device: Device, *, lanes: int) -> "_Blocks":
+        first = window.view.offset
+        stop = first + window.view.span
+        launches = coverage.plan.launch(device, lanes=lanes)
+        touched = {}
+        for start, block, launch in zip(coverage.starts, coverage.plan, launches, strict=True):
+            if block.numel and start < stop and first < start + block.numel:
+                touched[start] = launch
+        if not touched:  # the window is empty, but its program still looks a block up
+            return _Blocks(starts=U64.of([0]), first_calls=U64.of([0]), threads=np.ones(1, np.uint32))
+
+        starts = sorted(touched)
+        return _Blocks(
+            starts=U64.of(starts),
+            first_calls=U64.of([touched[start].counter_offset // WORDS_PER_CALL for start in starts]),
+            threads=np.array([touched[start].threads for start in starts], np.uint32),
         )
-        starts, counters, threads = map(list, zip(*touched or [(0, 0, 1)], strict=True))
-        shared = threads[0] if len(set(threads)) == 1 else None
-        counts = np.array(threads, np.uint32)
-        return GridMapping(
-            window.start, U64.of(starts), U64.of(counters), counts, window.steps, lanes, shared
-        )
 
-    def words(self, state: State) -> CipherBlocks:
-        """Place j of a block goes to thread j mod T, which fills its lanes before its next counter."""
-        number = element_numbers(self.start, self.steps)
-        block = self._block_of(number)
+    def find(self, number: U64) -> jax.Array | int:
+        """A binary search for the last block that starts at or before each number.
 
-        def entry(table: Any) -> Any:
-            return jax.tree.map(lambda column: jnp.asarray(column)[block], table)
-
-        turn, thread = divide(number.lo - entry(self.starts.lo), self.threads or entry(self.thread_counts))
-        call, lane = divide(turn, self.lanes)
-        return cipher(state, entry(self.counters).plus(U64.widened(call)), U64.widened(thread), lane)
-
-    def _block_of(self, number: U64) -> Any:
-        """A binary search for the last block that starts at or before each number."""
-        count = len(self.thread_counts)
-        block: Any = 0
-        for bit in reversed(range((count - 1).bit_length())):
-            probe = jnp.minimum(block + (1 << bit), count - 1)
-            block = jnp.where(number.below(U64(self.starts.hi[probe], self.starts.lo[probe])), block, probe)
+        It is unrolled, and settles one bit of the answer in each step. With one block, it is a plain 0.
+        """
+        last = len(self.threads) - 1
+        block: jax.Array | int = 0
+        for bit in reversed(range(last.bit_length())):
+            probe = jnp.minimum(block + (1 << bit), last)
+            start_of_probe = U64(self.starts.hi[probe], self.starts.lo[probe])
+            block = jnp.where(number.below(start_of_probe), block, probe)
         return block
 
 
-@functools.partial(jax.tree_util.register_dataclass, data_fields=["start"], meta_fields=["steps"])
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class BernoulliMapping:
-    """Bernoulli's own mapping: each thread serves four neighbours with one call."""
+class GridMapping:
+    """The usual mapping: a grid of threads strides over each block of the plan.
 
-    start: U64
-    steps: View
+    The elements of a block are dealt out to its threads in turns, as cards are. A thread takes one lane in
+    each turn, and calls the cipher again when the lanes are used up. With two threads and four lanes:
 
-    @staticmethod
-    def of(view: View) -> "BernoulliMapping":
-        return BernoulliMapping(U64.of(view.offset), view._replace(offset=0))
+        element   0  1  2  3  4  5  6  7  8  9
+        thread    0  1  0  1  0  1  0  1  0  1
+        lane      0  0  1  1  2  2  3  3  0  0
+        call      0  0  0  0  0  0  0  0  1  1
 
-    def words(self, state: State) -> CipherBlocks:
-        number = element_numbers(self.start, self.steps)
-        return cipher(state, U64.of(0), number.quarter(), number.lo & 3)
-
-
-@functools.partial(jax.tree_util.register_dataclass, data_fields=["start"], meta_fields=["steps", "in_fours"])
-@dataclass(frozen=True)
-class FlatMapping:
-    """The 910B's: the counter numbers each four neighbours, and the undivided offset is the subsequence.
-
-    `in_fours` says that the last axis consists of whole cipher blocks.
+    Attributes:
+      start, steps: those of the window.
+      blocks: the blocks that the window touches.
+      lanes: how many elements one cipher call serves.
+      threads: the thread count, if all those blocks have the same. Dividing by a constant is faster.
     """
 
     start: U64
-    steps: View
-    in_fours: bool
+    steps: View = field(metadata=_STATIC)
+    blocks: _Blocks
+    lanes: int = field(metadata=_STATIC)
+    threads: int | None = field(metadata=_STATIC)
 
     @staticmethod
-    def of(view: View) -> "FlatMapping":
-        whole = not any(n % 4 for n in (view.offset, *view.strides[:-1], *view.shape[-1:]))
-        return FlatMapping(U64.of(view.offset), view._replace(offset=0), whole and view.strides[-1:] == (1,))
+    def of(window: Window, coverage: Coverage, device: Device, *, lanes: int) -> "GridMapping":
+        blocks = _Blocks.touched_by(window, coverage, device, lanes=lanes)
+        thread_counts = set(blocks.threads.tolist())
+        threads = thread_counts.pop() if len(thread_counts) == 1 else None
+        return GridMapping(window.start, window.steps, blocks, lanes=lanes, threads=threads)
 
-    def shared_words(self, state: State) -> CipherBlocks:
-        """With the last axis split into blocks and lanes, so that each block is computed once."""
-        (*shape, length), strides = self.steps.shape, self.steps.strides[:-1]
-        number = element_numbers(self.start, View((*shape, length // 4, 1), (*strides, 4, 1)))
-        lane = lax.broadcasted_iota(np.uint32, (*shape, length // 4, 4), len(shape) + 1)
-        return CipherBlocks(philox(state.seed, number.quarter(), state.offset), lane)
-
-    def words(self, state: State) -> CipherBlocks:
+    def words(self, state: State) -> CipherWords:
         number = element_numbers(self.start, self.steps)
-        return CipherBlocks(philox(state.seed, number.quarter(), state.offset), number.lo & 3)
+        block = self.blocks.find(number)
+
+        def of_block(column: np.ndarray | jax.Array) -> jax.Array:
+            return jnp.asarray(column)[block]
+
+        # A block has under 2^31 elements, so the low words are enough for the place in it.
+        place = number.lo - of_block(self.blocks.starts.lo)
+        threads = of_block(self.blocks.threads) if self.threads is None else self.threads
+        turn, thread = divide(place, threads)
+        call_in_block, lane = divide(turn, self.lanes)
+        first_call = U64(of_block(self.blocks.first_calls.hi), of_block(self.blocks.first_calls.lo))
+        call = first_call.plus(U64.widened(call_in_block))
+        return thread_words(state, call=call, thread=U64.widened(thread), lane=lane)
 
 
-@functools.partial(
-    jax.tree_util.register_dataclass, data_fields=[], meta_fields=["steps", "threads", "width"]
-)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BernoulliMapping:
+    """Bernoulli's own mapping: each thread serves four neighbours, with its first and only call.
+
+    Element 9, for example, takes lane 1 of thread 2.
+
+    Attributes:
+      start, steps: those of the window.
+    """
+
+    start: U64
+    steps: View = field(metadata=_STATIC)
+
+    @staticmethod
+    def of(window: Window) -> "BernoulliMapping":
+        return BernoulliMapping(window.start, window.steps)
+
+    def words(self, state: State) -> CipherWords:
+        number = element_numbers(self.start, self.steps)
+        return thread_words(state, call=U64.of(0), thread=number.quarter(), lane=number.lo & 3)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FlatMapping:
+    """The 910B's mapping, which has no threads: each call serves the next four neighbours.
+
+    The counter starts from 0 in every draw. Draws differ because the generator's offset is the subsequence.
+    At offset 12, for example, element 9 takes lane 1 of counter 2 in subsequence 12.
+
+    Attributes:
+      start, steps: those of the window.
+      in_fours: whether each row of the window, along its last axis, consists of whole calls.
+    """
+
+    start: U64
+    steps: View = field(metadata=_STATIC)
+    in_fours: bool = field(metadata=_STATIC)
+
+    @staticmethod
+    def of(window: Window) -> "FlatMapping":
+        view = window.view
+        rows_are_dense = view.strides[-1:] == (1,)
+        rows_start_at_calls = all(step % WORDS_PER_CALL == 0 for step in (view.offset, *view.strides[:-1]))
+        in_fours = rows_are_dense and rows_start_at_calls and view.shape[-1] % WORDS_PER_CALL == 0
+        return FlatMapping(window.start, window.steps, in_fours=in_fours)
+
+    def words(self, state: State) -> CipherWords:
+        number = element_numbers(self.start, self.steps)
+        of_call = philox(state.seed, counter=number.quarter(), subsequence=state.offset)
+        return CipherWords(of_call, lane=number.lo & 3)
+
+    def shared_words(self, state: State) -> CipherWords:
+        """Computes each call once for its four lanes, which needs `in_fours`.
+
+        The last axis is split: the words are [..., calls, 1], and the lanes [..., calls, 4].
+        """
+        *rows, length = self.steps.shape
+        calls = length // WORDS_PER_CALL
+        first_of_each_call = View((*rows, calls, 1), (*self.steps.strides[:-1], WORDS_PER_CALL, 1))
+        number = element_numbers(self.start, first_of_each_call)
+        lane = lax.broadcasted_iota(np.uint32, (*rows, calls, WORDS_PER_CALL), len(rows) + 1)
+        of_call = philox(state.seed, counter=number.quarter(), subsequence=state.offset)
+        return CipherWords(of_call, lane)
+
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class DropoutMapping:
-    """Dropout's own mapping: each thread serves `width` neighbours at a time."""
+    """Dropout's own mapping: the threads are dealt *vectors* of `width` neighbours, instead of elements.
 
-    steps: View
-    threads: int
-    width: int
+    Each vector starts a new call, so one of 2 wastes two words, and one of 8 takes two calls. A width of 1
+    is the exception: it uses every lane, as `GridMapping` does. With two threads and a width of 2:
 
-    def words(self, state: State) -> CipherBlocks:
-        vector, place = divide(element_numbers(U64.of(0), self.steps).lo, self.width)
+        element   0  1  2  3  4  5  6  7
+        thread    0  0  1  1  0  0  1  1
+        lane      0  1  0  1  0  1  0  1
+        call      0  0  0  0  1  1  1  1
+
+    Attributes:
+      steps: the numbers of the whole tensor, since dropout has no window.
+      threads: how many threads draw it.
+      width: the elements of a vector: 1, 2, 4 or 8.
+    """
+
+    steps: View = field(metadata=_STATIC)
+    threads: int = field(metadata=_STATIC)
+    width: int = field(metadata=_STATIC)
+
+    def words(self, state: State) -> CipherWords:
+        number = element_numbers(U64.of(0), self.steps).lo
+        vector, place = divide(number, self.width)
         turn, thread = divide(vector, self.threads)
         if self.width == 1:
-            call, lane = divide(turn, 4)
+            call, lane = divide(turn, WORDS_PER_CALL)
         else:
-            call, lane = turn * max(1, self.width // 4) + (place >> 2), place & 3
-        return cipher(state, U64.widened(call), U64.widened(thread), lane)
+            calls_per_vector = max(1, self.width // WORDS_PER_CALL)
+            call = turn * calls_per_vector + (place >> 2)
+            lane = place & 3
+        return thread_words(state, call=U64.widened(call), thread=U64.widened(thread), lane=lane)
 
 
 Mapping = GridMapping | BernoulliMapping | FlatMapping | DropoutMapping
-Transform = Callable[..., jax.Array]  # from `CipherBlocks` and parameters to values
+# From `CipherWords` and parameters to values. It must be hashable, since a draw is compiled for it.
+Transform = Callable[..., jax.Array]
 
 
 def sample(
@@ -197,10 +259,17 @@ def sample(
     mapping: Mapping,
     *parameters: jax.Array | np.float32,
 ) -> jax.Array:
-    """A large eager draw asks for wide vectors. Only an outermost `jit` takes options for the compiler."""
-    is_eager = mapping.steps.size >= _LARGE and is_concrete((state, parameters, lax.iota(np.int32, 1)))
-    program = _with_wide_vectors if is_eager and jax.default_backend() == "cpu" else _inside_any_program
-    return program(transform, sharding, state, mapping, *parameters)
+    """Runs a draw as one compiled program. The values have the shape `mapping.steps.shape`."""
+    # Only an outermost `jit` takes options for the compiler.
+    if mapping.steps.size >= _LARGE and _is_eager(state, parameters) and jax.default_backend() == "cpu":
+        return _with_wide_vectors(transform, sharding, state, mapping, *parameters)
+    return _inside_any_program(transform, sharding, state, mapping, *parameters)
+
+
+def _is_eager(*inputs: object) -> bool:
+    """Whether no transformation of JAX is tracing this call."""
+    probe = lax.iota(np.int32, 1)  # inside jit it is traced, even if all the inputs are constants
+    return is_concrete((inputs, probe))
 
 
 @jax.named_scope("npu.random.philox")
@@ -214,8 +283,8 @@ def _sample(
     def draw(state: State, mapping: Mapping, *parameters: jax.Array) -> jax.Array:
         return transform(mapping.words(state), *parameters)
 
-    is_large_and_whole = mapping.steps.size >= _LARGE and not sharding
-    if isinstance(mapping, FlatMapping) and mapping.in_fours and is_large_and_whole:
+    is_large_and_unsharded = mapping.steps.size >= _LARGE and sharding is None
+    if isinstance(mapping, FlatMapping) and mapping.in_fours and is_large_and_unsharded:
         # Fused with the reshape, the lanes would no longer be a loop of their own.
         shared = unfused(lambda state: transform(mapping.shared_words(state), *parameters), state)
         return shared.reshape(mapping.steps.shape)

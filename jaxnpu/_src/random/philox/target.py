@@ -1,6 +1,6 @@
 """The tensor that a Philox draw fills: how a device numbers its elements, and the place of the result."""
 
-from collections.abc import Callable
+import abc
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,15 @@ from jaxnpu._src.placement.allocation import place_strided
 from jaxnpu._src.random.coverage import Coverage, cover
 from jaxnpu._src.random.devices import Device
 from jaxnpu._src.random.draws import Sharding, as_result, named_sharding, on_mesh
-from jaxnpu._src.random.philox.mappings import FlatMapping, GridMapping, Mapping, State, Transform, sample
+from jaxnpu._src.random.philox.mappings import (
+    BernoulliMapping,
+    FlatMapping,
+    GridMapping,
+    Mapping,
+    State,
+    Transform,
+    sample,
+)
 from jaxnpu._src.random.plan import SlicePlan, slice_plan
 from jaxnpu._src.random.window import Window, WindowLike, parse_window
 from jaxnpu._src.views.strides import overlaps_itself
@@ -25,7 +33,7 @@ FIXED_ADVANCE = 12  # of a kernel that has a mapping of its own, whatever the si
 
 
 class Request(NamedTuple):
-    """The arguments of a draw, as the caller gave them."""
+    """The tensor to fill, as the caller of a method of `Philox` described it. It is not checked yet."""
 
     device: Device
     shape: ShapeLike
@@ -37,6 +45,7 @@ class Request(NamedTuple):
     sharding: Sharding = None
 
     def view(self) -> View:
+        """The shape and the strides of the whole tensor, checked."""
         shape = as_shape(self.shape)
         view = View.whole(shape) if self.strides is None else strided(shape, self.strides)
         if overlaps_itself(view):
@@ -72,78 +81,108 @@ class PlannedDraw(NamedTuple):
     def tensor(self, state: State) -> NpuTensor:
         """The values, in the format or with the strides that were asked for."""
         request = self.request
+        values = self.values(state)
+        # The strides are those of the whole tensor. With a window, they only decide the values.
         if request.strides is None or request.window is not None:
-            return as_result(self.values(state), request.format)
-        return from_values(self.values(state), place_strided(request.view()))
+            return as_result(values, request.format)
+        return from_values(values, place_strided(request.view()))
 
 
 @dataclass(frozen=True)
-class Target:
-    """A checked request. Both functions take the number of elements that one cipher call serves.
+class Target(abc.ABC):
+    """A checked request, and how a device's kernel goes through its elements.
 
-    Attributes:
-      window: the part to draw.
-      mapping: from its elements to their words.
-      advance: how far the whole draw takes the generator.
+    What is still open is the transform. That decides `lanes`, the elements that one cipher call serves.
     """
 
     request: Request
     window: Window
-    mapping: Callable[[int], Mapping]
-    advance: Callable[[int], int]
 
-    def plan(self, transform: Transform, *parameters: jax.Array, lanes: int = 4) -> PlannedDraw:
-        return PlannedDraw(self.request, transform, self.mapping(lanes), parameters, self.advance(lanes))
+    @abc.abstractmethod
+    def mapping(self, *, lanes: int) -> Mapping:
+        """From the window's elements to their words."""
+
+    @abc.abstractmethod
+    def advance(self, *, lanes: int) -> int:
+        """How far a draw of the whole tensor takes the generator."""
+
+    def plan_draw(self, transform: Transform, *parameters: jax.Array, lanes: int = 4) -> PlannedDraw:
+        mapping = self.mapping(lanes=lanes)
+        return PlannedDraw(self.request, transform, mapping, parameters, advance=self.advance(lanes=lanes))
+
+
+@dataclass(frozen=True)
+class _GridTarget(Target):
+    """A tensor that a grid of threads fills block by block.
+
+    Attributes:
+      coverage: the blocks that are drawn, which decide the values.
+      reserved: the blocks for which the host reserves counters, which decide the advance.
+    """
+
+    coverage: Coverage
+    reserved: SlicePlan
+
+    @staticmethod
+    def of(request: Request, coverage: Coverage, *, reserved: SlicePlan) -> "_GridTarget":
+        shape = coverage.plan.shape
+        window = parse_window(request.window, shape, numbering=coverage.numbering, coverage=coverage)
+        return _GridTarget(request, window, coverage, reserved)
+
+    def mapping(self, *, lanes: int) -> Mapping:
+        return GridMapping.of(self.window, self.coverage, self.request.device, lanes=lanes)
+
+    def advance(self, *, lanes: int) -> int:
+        return self.reserved.advance(self.request.device, lanes=lanes)
+
+
+@dataclass(frozen=True)
+class _UnsplitTarget(Target):
+    """A tensor that one launch fills, by a mapping that always has four lanes."""
+
+    kind: type[FlatMapping | BernoulliMapping]
+
+    def mapping(self, *, lanes: int) -> Mapping:
+        return self.kind.of(self.window)
+
+    def advance(self, *, lanes: int) -> int:
+        return FIXED_ADVANCE
 
 
 def in_memory_order(request: Request) -> Target:
     """CUDA's grid fills a tensor where it lies."""
-    coverage = _covered(request, request.view())
-    return _on_a_grid(request, coverage, coverage.plan)
+    coverage = _coverage_of(request, request.view())
+    return _GridTarget.of(request, coverage, reserved=coverage.plan)
 
 
 def through_a_copy(request: Request) -> Target:
-    """The 950's grid fills a row-major temporary.
-
-    torch_npu reserves counters for the axes as they are, since the coalescing fix reached only the kernel.
-    """
+    """The 950's grid fills a row-major temporary, which is then copied into the tensor."""
     view = request.view()
-    coverage = _covered(request, View.whole(view.shape))
+    coverage = _coverage_of(request, View.whole(view.shape))
     if request.plan is not None:
-        return _on_a_grid(request, coverage, coverage.plan)
-    reserved = slice_plan(view.shape, request.dtype, strides=view.strides, coalesce=False)
-    return _on_a_grid(request, coverage, reserved)
+        return _GridTarget.of(request, coverage, reserved=coverage.plan)
+    # torch_npu reserves counters for the axes as they are, since the coalescing fix reached only the kernel.
+    uncoalesced = slice_plan(view.shape, request.dtype, strides=view.strides, coalesce=False)
+    return _GridTarget.of(request, coverage, reserved=uncoalesced)
 
 
-def row_major_whole(request: Request, mapping: Callable[[View], Mapping] = FlatMapping.of) -> Target:
-    """A kernel that numbers the elements in row-major order, and is never split."""
+def unsplit(request: Request, kind: type[FlatMapping | BernoulliMapping] = FlatMapping) -> Target:
+    """These kernels number the elements in row-major order, and have no slice plan."""
     if request.plan is not None:
         raise ValueError(f"the {request.device} draws a tensor whole, with no slice plan; leave plan out")
-    shape = request.view().shape
-    window = parse_window(request.window, shape)
-    return Target(request, window, lambda _: mapping(window.view), lambda _: FIXED_ADVANCE)
+    window = parse_window(request.window, request.view().shape)
+    return _UnsplitTarget(request, window, kind)
 
 
-def _covered(request: Request, filled: View) -> Coverage:
-    shape, plan = filled.shape, request.plan
-    plan = slice_plan(shape, request.dtype, strides=filled.strides) if plan is None else plan
-    coverage = cover(plan, shape, request.dtype)
-    axes = zip(shape, coverage.plan.strides, filled.strides, strict=True)
+def _coverage_of(request: Request, filled: View) -> Coverage:
+    """Checks the caller's plan, or else the device's own, against the view that the kernel fills."""
+    plan = request.plan
+    if plan is None:
+        plan = slice_plan(filled.shape, request.dtype, strides=filled.strides)
+    coverage = cover(plan, filled.shape, request.dtype)
+    axes = zip(filled.shape, coverage.plan.strides, filled.strides, strict=True)
     if any(size > 1 and planned != actual for size, planned, actual in axes):
         raise ValueError(
             f"plan is for strides {coverage.plan.strides}, but {request.device} fills {filled.strides}"
         )
     return coverage
-
-
-def _on_a_grid(request: Request, coverage: Coverage, reserved: SlicePlan) -> Target:
-    """The blocks of `coverage` decide the values, and those of `reserved` how far the generator advances."""
-    window = parse_window(
-        request.window, coverage.plan.shape, numbering=coverage.numbering, coverage=coverage
-    )
-    return Target(
-        request,
-        window,
-        lambda lanes: GridMapping.of(window, coverage, request.device, lanes),
-        lambda lanes: reserved.advance(request.device, lanes=lanes),
-    )
