@@ -1,6 +1,7 @@
 """Four-bit values packed into words: value i lies in bits 4i to 4i + 3."""
 
 import functools
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     import torch
 
     from jaxnpu._src.core.tensor import NpuTensor
+
+_CODE_BITS = 4  # a value's code is its bits, read as an unsigned integer
+_CODE_MASK = 0b1111
+_CODE_SIGN = 0b1000
 
 
 @overload
@@ -53,26 +58,37 @@ def pack_int4(x: Any, *, axis: int = -1, dtype: DTypeLike = "int32") -> AnyArray
     >>> npu.pack_int4(npu.zeros((17, 128), "int32", format="NZ")).storage_sizes
     (2, 2, 16, 8)
     """
-    (xp, give), (values,) = taken(x)
-    if (dtype := parse_dtype(dtype)).name not in ("int32", "int8", "uint8"):
+    library, (values,) = taken(x)
+    dtype = parse_dtype(dtype)
+    if dtype.name not in ("int32", "int8", "uint8"):
         raise TypeError(f"dtype must be int32, int8 or uint8, got {dtype}")
     if values.ndim == 0:
         raise ValueError("x must have an axis to pack, of a multiple of 8 for int32 words, got a scalar")
-    axis, count = as_axis(axis, values.ndim), 2 * dtype.itemsize
-    if count == 8 and values.shape[axis] % 8:
+    axis = as_axis(axis, values.ndim)
+    if dtype.name == "int32" and values.shape[axis] % 8:
         raise ValueError(f"axis {axis} of x must be a multiple of 8, got shape {values.shape}; pad it first")
-    codes = _codes(as_fp4(values, "x") if is_torch(x) and values.dtype == np.float32 else values)
-    codes, word = xp.moveaxis(codes, axis, -1), np.dtype(f"u{dtype.itemsize}")
-    if codes.shape[-1] % count:
-        codes = xp.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, 1)])
-    grouped = codes.reshape(*codes.shape[:-1], codes.shape[-1] // count, count).astype(word)
+    if is_torch(x) and values.dtype == np.float32:
+        values = as_fp4(values, "x")
+    words = _join_codes(library.xp, _codes(values), axis, dtype)
+    return in_tiles_of(x, library.give_back(words), axis)
+
+
+def _join_codes(xp: ModuleType, codes: AnyArray, axis: int, dtype: np.dtype) -> AnyArray:
+    """From codes [..., length, ...] to words [..., length / codes in a word, ...] of `dtype`."""
+    word = np.dtype(f"u{dtype.itemsize}")
+    codes_per_word = 2 * word.itemsize
+    codes = xp.moveaxis(codes, axis, -1)
+    *batch, length = codes.shape
+    if length % codes_per_word:  # only bytes get here, so one code is missing
+        codes = xp.pad(codes, [(0, 0)] * len(batch) + [(0, 1)])
+    grouped = codes.reshape(*batch, codes.shape[-1] // codes_per_word, codes_per_word).astype(word)
     words = (grouped << _shifts(word, grouped.ndim)).sum(axis=-1, dtype=word)
-    return in_tiles_of(x, give(xp.moveaxis(words, -1, axis).view(dtype)), axis)
+    return xp.moveaxis(words, -1, axis).view(dtype)
 
 
 @functools.singledispatch
 def in_tiles_of(weight: object, words: AnyArray, axis: int) -> AnyArray:
-    """The words of a packed weight. `core` adds the case of a tensor, whose tiling they keep."""
+    """Lays the words out as the weight was. Arrays need nothing, and `core` adds the case of a tensor."""
     return words
 
 
@@ -109,34 +125,45 @@ def unpack_int4(words: Any, *, axis: int = -1, dtype: DTypeLike = "int8") -> Any
     >>> npu.unpack_int4(np.array([0xE1], np.int32))
     array([ 1, -2,  0,  0,  0,  0,  0,  0], dtype=int8)
     """
-    (xp, give), (array,) = taken(words)
-    if not (is_integer(dtype := parse_dtype(dtype)) or bit_width(dtype) == 4):
+    library, (array,) = taken(words)
+    dtype = parse_dtype(dtype)
+    if not (is_integer(dtype) or bit_width(dtype) == 4):
         raise TypeError(f"dtype must be an integer type or float4_e2m1fn, got {dtype}")
     if array.dtype.name not in ("int32", "uint32", "float32", "int8", "uint8"):
         raise TypeError(f"words must be int32, float32, int8 or uint8, got {array.dtype}")
-    return give(
-        split_words(xp, array if array.dtype.isnative else array.astype(array.dtype.name), axis, dtype)
-    )
+    if not array.dtype.isnative:  # its bytes are about to be read in this machine's order
+        array = array.astype(array.dtype.name)
+    return library.give_back(split_words(library.xp, array, axis, dtype))
 
 
-def split_words(xp: Any, words: AnyArray, axis: int, dtype: np.dtype) -> AnyArray:
+def split_words(xp: ModuleType, words: AnyArray, axis: int, dtype: np.dtype) -> AnyArray:
+    """From words [..., length, ...] to values [..., length * codes in a word, ...] of `dtype`."""
     if words.ndim == 0:
         raise ValueError("words must have at least one axis, got a scalar")
-    axis, word = as_axis(axis, words.ndim), np.dtype(f"u{words.dtype.itemsize}")
-    last = xp.moveaxis(words.view(word), axis, -1)
-    codes = ((last[..., None] >> _shifts(word, last.ndim + 1)) & 15).astype(np.int8)
-    codes = xp.moveaxis(codes.reshape(*last.shape[:-1], last.shape[-1] * 2 * word.itemsize), -1, axis)
+    axis = as_axis(axis, words.ndim)
+    word = np.dtype(f"u{words.dtype.itemsize}")
+    codes_per_word = 2 * word.itemsize
+    words = xp.moveaxis(words.view(word), axis, -1)
+    *batch, length = words.shape
+    grouped = (words[..., None] >> _shifts(word, words.ndim + 1)) & _CODE_MASK
+    codes = grouped.astype(np.int8).reshape(*batch, length * codes_per_word)
+    codes = xp.moveaxis(codes, -1, axis)
+
     if not is_integer(dtype):
         return from_codes(codes, dtype)
-    return (codes if element_type(dtype).kind == "uint" else (codes ^ 8) - 8).astype(dtype)
+    if element_type(dtype).kind == "uint":
+        return codes.astype(dtype)
+    signed = (codes ^ _CODE_SIGN) - _CODE_SIGN  # 0 to 7 stay, and 8 to 15 become -8 to -1
+    return signed.astype(dtype)
 
 
 def _shifts(word: np.dtype, rank: int) -> np.ndarray:
-    return np.array(range(0, 8 * word.itemsize, 4), word, ndmin=rank)
+    """The lowest bit of each code in a word, on the last of `rank` axes."""
+    return np.array(range(0, 8 * word.itemsize, _CODE_BITS), word, ndmin=rank)
 
 
 def _codes(x: AnyArray) -> AnyArray:
-    """The four bits of each value, in a byte of their own."""
+    """Checks the values, and gives the four bits of each in a uint8 of their own."""
     if bit_width(x.dtype) == 4:
         return x.view(parse_dtype("uint4")).astype(np.uint8)
     if not is_integer(x.dtype):
@@ -146,4 +173,4 @@ def _codes(x: AnyArray) -> AnyArray:
         values = np.asarray(x)
         if values.min() < low or values.max() > high:
             raise ValueError(f"x must lie from {low} to {high}, got {values.min()} to {values.max()}")
-    return x.astype(np.uint8) & 15
+    return x.astype(np.uint8) & _CODE_MASK

@@ -1,41 +1,28 @@
 """MX (microscaling) data: small floats, each block of which shares a power of two.
 
-The rules are those of `npu_dynamic_mx_quant` on the 950 (hicann/ops-nn, quant/dynamic_mx_quant).
+The rules are those of `npu_dynamic_mx_quant` on the 950 (hicann/ops-nn, quant/dynamic_mx_quant). This file
+checks the arguments, and lays out blocks and scales. The arithmetic is in `mx_codes.py`.
 """
 
-from typing import Any, Literal, NamedTuple
+from types import ModuleType
 
 import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray, is_torch
 from jaxnpu._src.base.dtypes import DTypeLike, bit_width, parse_dtype
 from jaxnpu._src.base.shapes import Shape, as_axis, as_int, ceil_div
+from jaxnpu._src.quant import float32
 from jaxnpu._src.quant.int4 import split_words
-from jaxnpu._src.quant.libraries import ArrayT, as_fp4, float32_bits, from_codes, is_pairs_of_fp4, taken
-
-Rounding = Literal["rint", "round", "floor"]
-
-# Fields of a float32, read as an int32.
-_FRACTION, _ONE, _INFINITY, _NAN, _MAGNITUDE = 0x7FFFFF, 0x800000, 0x7F800000, 0x7FC00000, 0x7FFFFFFF
-_NO_SCALE = 255  # the code of a block with a NaN or an infinity
-
-
-class MxElement(NamedTuple):
-    """One row of the table: the exponents of the normal values, the largest value's code, and the options."""
-
-    fraction_bits: int
-    least_exponent: int
-    most_exponent: int
-    largest_code: int
-    roundings: tuple[Rounding, ...]
-    scale_algs: tuple[int, ...]
-
-
-MX_ELEMENTS = {
-    "float8_e4m3fn": MxElement(3, -6, 8, 0x7E, ("rint",), (0, 1)),
-    "float8_e5m2": MxElement(2, -14, 15, 0x7B, ("rint",), (0, 1)),
-    "float4_e2m1fn": MxElement(1, 0, 2, 0x7, ("rint", "round", "floor"), (0,)),
-}
+from jaxnpu._src.quant.libraries import ArrayT, as_fp4, from_codes, is_pairs_of_fp4, taken
+from jaxnpu._src.quant.mx_codes import (
+    MX_ELEMENTS,
+    NAN_SCALE,
+    MxElement,
+    Rounding,
+    choose_scales,
+    magnitude_codes,
+    times_scales,
+)
 
 
 def quantize_mx(
@@ -71,51 +58,28 @@ def quantize_mx(
     >>> values.tolist(), scales.astype(float).tolist()[0][0]
     ([0.0, -0.5, 6.0], 16.0)
     """
-    (xp, give), (array,) = taken(x)
+    library, (array,) = taken(x)
+    xp = library.xp
     dtype = parse_dtype(dtype)
-    element, bits = _element(dtype, "dtype"), float32_bits(array, "x")
-    axis, block = _checked(array.shape, axis, block)
+    element = _element(dtype, "dtype")
+    bits = float32.bits_of(array, "x")
+    axis, block = _checked_axis_and_block(array.shape, axis, block)
     if array.dtype == np.float32 and block != 32:
         raise ValueError(f"for float32 the operator takes only block=32, got {block}")
-    for name, value, offered in (
-        ("rounding", rounding, element.roundings),
-        ("scale_alg", scale_alg, element.scale_algs),
-    ):
-        if value not in offered:
-            raise ValueError(f"{name} for {dtype} must be {' or '.join(map(repr, offered))}, got {value!r}")
-    blocks = _blocks(xp, bits, axis, block)
-    largest = (blocks & _MAGNITUDE).max(axis=axis + 1, keepdims=True)
-    # Under scale_alg=1, a fraction above 1.75 carries into the exponent.
-    exponent = (xp.minimum(largest, _INFINITY) + (0x1FFFFF if scale_alg else 0)) >> 23
-    scales = xp.where(largest >= _INFINITY, _NO_SCALE, xp.maximum(exponent - element.most_exponent, 0))
-    codes = _magnitude_codes(xp, blocks, scales, element, rounding) | (
-        (blocks >> 31) & (1 << bit_width(dtype) - 1)
-    )
-    values = _unblocked(xp.where(scales == _NO_SCALE, 0, codes).astype(np.uint8), array.shape, axis)
-    paired = _paired(xp, scales.squeeze(axis + 1).astype(np.uint8), axis)
-    return give(from_codes(values, dtype)), give(paired.view(parse_dtype("float8_e8m0fnu")))
+    _check_option(f"rounding for {dtype}", rounding, element.roundings)
+    _check_option(f"scale_alg for {dtype}", scale_alg, element.scale_algs)
 
+    blocks = _cut_into_blocks(xp, bits, axis, block)
+    scales = choose_scales(xp, blocks, element, axis=axis + 1, round_up=scale_alg == 1)
+    magnitudes = magnitude_codes(xp, blocks, scales, element, rounding=rounding)
+    sign_bit = 1 << (bit_width(dtype) - 1)
+    codes = magnitudes | ((blocks >> 31) & sign_bit)
+    codes = xp.where(scales == NAN_SCALE, 0, codes).astype(np.uint8)
 
-def _magnitude_codes(
-    xp: Any, bits: AnyArray, scales: AnyArray, element: MxElement, rounding: str
-) -> AnyArray:
-    """Rounds in integers, so that every library gives the same codes."""
-    magnitude = bits & _MAGNITUDE
-    subnormal = magnitude < _ONE  # its fraction, converted as an integer, has the same significand
-    normal = xp.where(subnormal, magnitude.astype(np.float32).view(np.int32), magnitude)
-    exponent = (normal >> 23) - scales - 149 * subnormal.astype(np.int32)
-    significand = xp.where(magnitude == 0, 0, (normal & _FRACTION) | _ONE)
-    binade = xp.maximum(exponent, element.least_exponent)
-    dropped = xp.minimum(23 - element.fraction_bits + binade - exponent, 25)
-    half = xp.left_shift(np.int32(1), dropped - 1)
-    if rounding == "rint":
-        bias = half - 1 + ((significand >> dropped) & 1)
-    else:
-        bias = half if rounding == "round" else (2 * half - 1) & (bits >> 31)
-    steps = (significand + bias) >> dropped
-    return xp.minimum(
-        ((binade - element.least_exponent) << element.fraction_bits) + steps, element.largest_code
-    )
+    codes = _join_blocks(codes, array.shape, axis)
+    paired = _pair_scales(xp, scales.squeeze(axis + 1).astype(np.uint8), axis)
+    values = library.give_back(from_codes(codes, dtype))
+    return values, library.give_back(paired.view(parse_dtype("float8_e8m0fnu")))
 
 
 def dequantize_mx(values: ArrayT, scales: ArrayT, *, axis: int = -1, block: int = 32) -> ArrayT:
@@ -138,32 +102,27 @@ def dequantize_mx(values: ArrayT, scales: ArrayT, *, axis: int = -1, block: int 
     [0.3125, -7.0, 96.0]
     """
     array: AnyArray
-    (xp, give), (array, paired) = taken(values, scales)
+    library, (array, paired) = taken(values, scales)
+    xp = library.xp
     if is_pairs_of_fp4(values):
         array = split_words(np, array, -1, parse_dtype("float4_e2m1fn"))
     elif is_torch(values) and array.dtype == np.float32:
         array = as_fp4(array, "values")
-    _element(array.dtype, "values")
-    axis, block = _checked(array.shape, axis, block)
-    count: int = ceil_div(array.shape[axis], block)
-    needed = (*_with(array.shape, axis, ceil_div(count, 2)), 2)
+    _element(array.dtype, "values")  # refuses the other types
+    axis, block = _checked_axis_and_block(array.shape, axis, block)
+    block_count: int = ceil_div(array.shape[axis], block)
+    needed = (*_replace_axis(array.shape, axis, ceil_div(block_count, 2)), 2)
     if paired.shape != needed:
         raise ValueError(
             f"scales has shape {paired.shape}, but values of shape {array.shape} in blocks of {block} "
             f"on axis {axis} need {needed}; pack_mx_scales lays out a checkpoint's scales so"
         )
-    codes = xp.moveaxis(_scale_codes(paired), -1, axis + 1).reshape(
-        _with(array.shape, axis, 2 * needed[axis])
-    )
-    codes = xp.expand_dims(_front(codes, axis, count), axis + 1).astype(np.int32)
-    bits = _blocks(xp, array.astype(np.float32).view(np.int32), axis, block)
-    magnitude = bits & _MAGNITUDE
-    exponent, fraction = (magnitude >> 23) + codes - 127, magnitude & _FRACTION
-    # No bit is lost: the least value times the least scale is 2^-143.
-    subnormal = (fraction | _ONE) >> xp.clip(1 - exponent, 0, 31)
-    scaled = xp.where(exponent > 0, xp.where(exponent > 254, _INFINITY, exponent << 23 | fraction), subnormal)
-    scaled = xp.where((magnitude == 0) | (magnitude >= _INFINITY), bits, scaled | (bits & ~_MAGNITUDE))
-    return give(_unblocked(xp.where(codes == _NO_SCALE, _NAN, scaled), array.shape, axis).view(np.float32))
+
+    scale_codes = _unpair_scales(xp, _scale_codes(paired), axis, block_count)
+    scale_codes = xp.expand_dims(scale_codes, axis + 1).astype(np.int32)
+    blocks = _cut_into_blocks(xp, array.astype(np.float32).view(np.int32), axis, block)
+    bits = _join_blocks(times_scales(xp, blocks, scale_codes), array.shape, axis)
+    return library.give_back(bits.view(np.float32))
 
 
 def pack_mx_scales(scales: ArrayT, *, axis: int = -1) -> ArrayT:
@@ -185,10 +144,11 @@ def pack_mx_scales(scales: ArrayT, *, axis: int = -1) -> ArrayT:
     >>> npu.quant.pack_mx_scales(np.uint8([[1, 2], [3, 4], [5, 6]]), axis=0).tolist()
     [[[1, 3], [2, 4]], [[5, 0], [6, 0]]]
     """
-    (xp, give), (array,) = taken(scales)
+    library, (array,) = taken(scales)
     if array.ndim == 0:
         raise ValueError("scales must have at least one axis, got a scalar")
-    return give(_paired(xp, _scale_codes(array), as_axis(axis, array.ndim)).view(array.dtype))
+    paired = _pair_scales(library.xp, _scale_codes(array), as_axis(axis, array.ndim))
+    return library.give_back(paired.view(array.dtype))
 
 
 def _element(dtype: np.dtype, name: str) -> MxElement:
@@ -203,33 +163,46 @@ def _scale_codes(scales: AnyArray) -> AnyArray:
     return scales.view(np.uint8)
 
 
-def _checked(shape: Shape, axis: int, block: int) -> tuple[int, int]:
+def _check_option(what: str, value: object, offered: tuple[object, ...]) -> None:
+    if value not in offered:
+        raise ValueError(f"{what} must be {' or '.join(map(repr, offered))}, got {value!r}")
+
+
+def _checked_axis_and_block(shape: Shape, axis: int, block: int) -> tuple[int, int]:
     if not 1 <= len(shape) <= 7:
         raise ValueError(f"MX data has 1 to 7 axes, got shape {shape}")
-    if (block := as_int(block, "block")) not in range(32, 1025, 32):
+    block = as_int(block, "block")
+    if block not in range(32, 1025, 32):
         raise ValueError(f"block must be a multiple of 32 up to 1024, got {block}")
     return as_axis(axis, len(shape)), block
 
 
-def _with(shape: Shape, axis: int, *sizes: int) -> Shape:
+def _replace_axis(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _front(x: AnyArray, axis: int, size: int) -> AnyArray:
-    return x[(*[slice(None)] * axis, slice(size))]
+def _cut_into_blocks(xp: ModuleType, x: AnyArray, axis: int, block: int) -> AnyArray:
+    """From [..., length, ...] to [..., blocks, block, ...]. The last block is filled up with zeros."""
+    missing = -x.shape[axis] % block
+    if missing:
+        x = xp.pad(x, [(0, missing if at == axis else 0) for at in range(x.ndim)])
+    return x.reshape(_replace_axis(x.shape, axis, x.shape[axis] // block, block))
 
 
-def _blocks(xp: Any, x: AnyArray, axis: int, block: int) -> AnyArray:
-    """With `axis` padded by zeros, and split into the blocks and the places in them."""
-    if short := -x.shape[axis] % block:
-        x = xp.pad(x, [(0, short if at == axis else 0) for at in range(x.ndim)])
-    return x.reshape(_with(x.shape, axis, x.shape[axis] // block, block))
+def _join_blocks(blocks: AnyArray, shape: Shape, axis: int) -> AnyArray:
+    """From [..., blocks, block, ...] back to `shape`, without the padding."""
+    padded_length = blocks.shape[axis] * blocks.shape[axis + 1]
+    padded = blocks.reshape(_replace_axis(shape, axis, padded_length))
+    earlier_axes = [slice(None)] * axis
+    return padded[(*earlier_axes, slice(shape[axis]))]
 
 
-def _unblocked(blocks: AnyArray, shape: Shape, axis: int) -> AnyArray:
-    whole = blocks.reshape(_with(shape, axis, blocks.shape[axis] * blocks.shape[axis + 1]))
-    return _front(whole, axis, shape[axis])
+def _pair_scales(xp: ModuleType, codes: AnyArray, axis: int) -> AnyArray:
+    """From [..., blocks, ...] to [..., pairs, ..., 2]."""
+    return xp.moveaxis(_cut_into_blocks(xp, codes, axis, block=2), axis + 1, -1)
 
 
-def _paired(xp: Any, codes: AnyArray, axis: int) -> AnyArray:
-    return xp.moveaxis(_blocks(xp, codes, axis, 2), axis + 1, -1)
+def _unpair_scales(xp: ModuleType, paired: AnyArray, axis: int, block_count: int) -> AnyArray:
+    """From [..., pairs, ..., 2] back to [..., blocks, ...]."""
+    shape = _replace_axis(paired.shape[:-1], axis, block_count)
+    return _join_blocks(xp.moveaxis(paired, -1, axis + 1), shape, axis)
