@@ -1,30 +1,38 @@
 """An array's everyday methods. They compute on the logical values, and give plain arrays."""
 
+# These methods are only ever called on an `NpuTensor`. mypy objects to a `self` that is a subclass.
+# mypy: disable-error-code="misc"
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
+from jaxnpu._src.base.arrays import is_tensor
 from jaxnpu._src.base.dtypes import DTypeLike
-from jaxnpu._src.core.attributes import Attributes
 from jaxnpu._src.core.inputs import as_dtype, narrowed
+
+if TYPE_CHECKING:
+    from jaxnpu._src.core.tensor import NpuTensor
 
 Axes = int | tuple[int, ...] | None
 
 
-def _on_values(arguments: Any) -> Any:
-    def is_tensor(x: object) -> bool:
-        return isinstance(x, Attributes)
-
+def _with_arrays(arguments: Any) -> Any:
+    """Replaces each tensor in a tree of arguments by its logical values."""
     return jax.tree.map(lambda x: x.to_array() if is_tensor(x) else x, arguments, is_leaf=is_tensor)
 
 
-def _of_arrays(name: str) -> Callable[..., jax.Array]:
-    def method(self: Attributes, *args: Any, **kwargs: Any) -> jax.Array:
-        args, kwargs = _on_values((args, kwargs))
-        # NumPy's functions call these methods, on loaded 64-bit data too, and `take` with a mode of its own.
-        for_numpy = narrowed(self.dtype) != self.dtype or kwargs.get("mode") == "raise"
-        return getattr(self.__array__() if for_numpy else self.to_array(), name)(*args, **kwargs)
+def _forwarded(name: str) -> Callable[..., jax.Array]:
+    """Makes a method that calls the method of the same name on the logical values."""
+
+    def method(self: "NpuTensor", *args: Any, **kwargs: Any) -> jax.Array:
+        args, kwargs = _with_arrays((args, kwargs))
+        # `np.max(t)` and its kin call these methods too. NumPy then does the work that JAX cannot:
+        # on loaded 64-bit data, and in the mode "raise", which `np.take` passes.
+        needs_numpy = narrowed(self.dtype) != self.dtype or kwargs.get("mode") == "raise"
+        values = self.__array__() if needs_numpy else self.to_array()
+        return getattr(values, name)(*args, **kwargs)
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"""`jax.Array.{name}` of the logical values.
@@ -38,27 +46,44 @@ def _of_arrays(name: str) -> Callable[..., jax.Array]:
     return method
 
 
-class ArrayMethods(Attributes):
+class ArrayMethods:
+    """The methods of `NpuTensor` that forward to `jax.Array`."""
+
     __slots__ = ()
 
-    max, min, argmax, argmin = map(_of_arrays, ("max", "min", "argmax", "argmin"))
-    std, var, prod, cumsum, cumprod = map(_of_arrays, ("std", "var", "prod", "cumsum", "cumprod"))
-    clip, round, conj, dot, trace = map(_of_arrays, ("clip", "round", "conj", "dot", "trace"))
-    argsort, nonzero, repeat, take = map(_of_arrays, ("argsort", "nonzero", "repeat", "take"))
-    sort, searchsorted = map(_of_arrays, ("sort", "searchsorted"))
+    argmax = _forwarded("argmax")
+    argmin = _forwarded("argmin")
+    argsort = _forwarded("argsort")
+    clip = _forwarded("clip")
+    conj = _forwarded("conj")
+    cumprod = _forwarded("cumprod")
+    cumsum = _forwarded("cumsum")
+    dot = _forwarded("dot")
+    max = _forwarded("max")
+    min = _forwarded("min")
+    nonzero = _forwarded("nonzero")
+    prod = _forwarded("prod")
+    repeat = _forwarded("repeat")
+    round = _forwarded("round")
+    searchsorted = _forwarded("searchsorted")
+    sort = _forwarded("sort")
+    std = _forwarded("std")
+    take = _forwarded("take")
+    trace = _forwarded("trace")
+    var = _forwarded("var")
 
     @property
-    def real(self) -> jax.Array:
+    def real(self: "NpuTensor") -> jax.Array:
         """The real parts of the logical values."""
         return self._values().real
 
     @property
-    def imag(self) -> jax.Array:
-        """Their imaginary parts."""
+    def imag(self: "NpuTensor") -> jax.Array:
+        """The imaginary parts of the logical values."""
         return self._values().imag
 
     def sum(
-        self,
+        self: "NpuTensor",
         axis: Axes = None,
         dtype: DTypeLike | None = None,
         out: None = None,
@@ -80,12 +105,12 @@ class ArrayMethods(Attributes):
         Raises:
           ValueError: if an axis is out of range.
         """
-        return self.to_array().sum(
-            axis, None if dtype is None else as_dtype(dtype), out, keepdims, **_on_values(options)
-        )
+        values = self.to_array()
+        dtype = None if dtype is None else as_dtype(dtype)
+        return values.sum(axis, dtype, out, keepdims, **_with_arrays(options))
 
     def mean(
-        self,
+        self: "NpuTensor",
         axis: Axes = None,
         dtype: DTypeLike | None = None,
         out: None = None,
@@ -107,11 +132,13 @@ class ArrayMethods(Attributes):
         Raises:
           ValueError: if an axis is out of range.
         """
-        return self.to_array().mean(
-            axis, None if dtype is None else as_dtype(dtype), out, keepdims, **_on_values(options)
-        )
+        values = self.to_array()
+        dtype = None if dtype is None else as_dtype(dtype)
+        return values.mean(axis, dtype, out, keepdims, **_with_arrays(options))
 
-    def all(self, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> jax.Array:
+    def all(
+        self: "NpuTensor", axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any
+    ) -> jax.Array:
         """Whether every logical value is true.
 
         Args:
@@ -126,9 +153,11 @@ class ArrayMethods(Attributes):
         Raises:
           ValueError: if an axis is out of range.
         """
-        return self.to_array().all(axis, out, keepdims, **_on_values(options))
+        return self.to_array().all(axis, out, keepdims, **_with_arrays(options))
 
-    def any(self, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> jax.Array:
+    def any(
+        self: "NpuTensor", axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any
+    ) -> jax.Array:
         """Whether some logical value is true.
 
         Args:
@@ -143,4 +172,4 @@ class ArrayMethods(Attributes):
         Raises:
           ValueError: if an axis is out of range.
         """
-        return self.to_array().any(axis, out, keepdims, **_on_values(options))
+        return self.to_array().any(axis, out, keepdims, **_with_arrays(options))

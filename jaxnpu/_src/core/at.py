@@ -1,10 +1,16 @@
-"""What `t.at[index]` offers: the methods and keywords of JAX's own."""
+"""`t.at[index]`, with the methods and keywords of JAX's own. They forward to `indexing.py`.
+
+`indices_are_sorted` is taken and not used. It is a promise that can only make the work faster, and tiles lie
+in another order anyway.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from jaxnpu._src.core.indexing import Bounds, Index, Mode
+from jaxnpu._src.core import indexing
+from jaxnpu._src.core.array_indices import Bounds, Mode
+from jaxnpu._src.core.indexing import Index
 from jaxnpu._src.core.updates import Update
 
 if TYPE_CHECKING:
@@ -12,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def _updating(update: Update) -> Callable[..., "NpuTensor"]:
-    # Sortedness is a promise that may only make an update faster, and tiles lie in another order anyway.
+    """Makes the method for one kind of update."""
+
     def method(
         self: "IndexedPart",
         value: Any,
@@ -23,7 +30,7 @@ def _updating(update: Update) -> Callable[..., "NpuTensor"]:
         wrap_negative_indices: bool = True,
     ) -> "NpuTensor":
         bounds = Bounds(mode, wrap_negative_indices, unique_indices=unique_indices)
-        return self.tensor._written(self.index, update, value, bounds)
+        return indexing.write(self.tensor, self.index, update, value, bounds)
 
     method.__name__ = method.__qualname__ = update
     return method
@@ -31,6 +38,8 @@ def _updating(update: Update) -> Callable[..., "NpuTensor"]:
 
 @dataclass(frozen=True)
 class IndexedPart:
+    """What `t.at[index]` gives: a part of a tensor, ready to be read or updated."""
+
     tensor: "NpuTensor"
     index: Index
 
@@ -43,16 +52,25 @@ class IndexedPart:
         fill_value: complex | None = None,
         wrap_negative_indices: bool = True,
     ) -> "NpuTensor":
-        return self.tensor._read(self.index, Bounds(mode, wrap_negative_indices, fill_value))
+        bounds = Bounds(mode, wrap_negative_indices, fill_value=fill_value)
+        return indexing.read(self.tensor, self.index, bounds)
 
-    set, add, subtract = _updating("set"), _updating("add"), _updating("subtract")
-    multiply, divide, power = _updating("multiply"), _updating("divide"), _updating("power")
-    min, max, apply = _updating("min"), _updating("max"), _updating("apply")
+    set = _updating("set")
+    add = _updating("add")
+    subtract = _updating("subtract")
+    multiply = _updating("multiply")
+    divide = _updating("divide")
+    power = _updating("power")
+    min = _updating("min")
+    max = _updating("max")
+    apply = _updating("apply")
     mul = multiply
 
 
 @dataclass(frozen=True)
 class Indexer:
+    """What `t.at` gives. It waits for an index."""
+
     tensor: "NpuTensor"
 
     def __getitem__(self, index: Index) -> IndexedPart:

@@ -3,20 +3,23 @@
 import html
 import itertools
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
-from jaxnpu._src.core.attributes import Attributes
 from jaxnpu._src.core.inputs import is_concrete
 from jaxnpu._src.placement.buffers import on_host
 from jaxnpu._src.placement.planes import Plane, plane_of
+
+if TYPE_CHECKING:
+    from jaxnpu._src.core.tensor import NpuTensor
 
 _MOST_CELLS, _CELL = 64, 6  # along a side of the picture, and the pixels of each
 _LONGEST_OPEN = 160  # characters. Longer values are folded away
 
 
-def _fields(t: Attributes) -> dict[str, object] | None:
+def _fields(t: "NpuTensor") -> dict[str, object] | None:
     try:
         fields: dict[str, object] = {"shape": t.shape, "dtype": t.dtype, "format": t.format.name}
     except (TypeError, ValueError, AttributeError):
@@ -27,7 +30,7 @@ def _fields(t: Attributes) -> dict[str, object] | None:
     return fields
 
 
-def _values(t: Attributes) -> str:
+def _values(t: "NpuTensor") -> str:
     data = t.data
     if not (is_concrete(data) and isinstance(data, np.ndarray | jax.Array)):
         return "<abstract>" if is_concrete(data) else "<traced>"
@@ -36,13 +39,13 @@ def _values(t: Attributes) -> str:
     return np.array2string(on_host(t).values(), separator=", ")
 
 
-def as_text(t: Attributes) -> str:
+def as_text(t: "NpuTensor") -> str:
     if (fields := _fields(t)) is None:
         return f"NpuTensor(data={t.data!r}, static={t._flatten()[1]!r})"
     return f"NpuTensor({', '.join(f'{name}={value}' for name, value in fields.items())},\n{_values(t)})"
 
 
-def as_html(t: Attributes) -> str:
+def as_html(t: "NpuTensor") -> str:
     if (fields := _fields(t)) is None:
         return f"<pre>{html.escape(as_text(t))}</pre>"
     fields |= {"origin_format": t.origin_format.name, "nbytes": t.nbytes}
@@ -59,7 +62,7 @@ def as_html(t: Attributes) -> str:
     )
 
 
-def _picture(t: Attributes) -> str:
+def _picture(t: "NpuTensor") -> str:
     """The plane that `plot.layout` draws. It sets no text colour or background, and so suits any theme."""
     if not t._placement.descriptor.elements or not t.base_sizes:
         return ""

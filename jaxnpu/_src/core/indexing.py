@@ -1,175 +1,160 @@
-"""Indices as PyTorch reads them: integers and slices make a view, and arrays then pick from it."""
+"""Reads and writes a tensor by index, with PyTorch's rules.
 
-import functools
+An index is applied in two stages. Integers, slices, None and `...` make a view, which moves no data. Arrays
+and masks, if there are any, then pick from that view: that is a `Selection`, in `array_indices.py`. For a
+tensor of shape (4, 5, 6), `t[1, :, [0, 2]]` first makes the view `t[1]`, of shape (5, 6), and then picks two
+of its columns.
+"""
+
 import math
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jaxnpu._src.base.arrays import AnyArray, ArrayLike
-from jaxnpu._src.base.dtypes import is_integer, uninitialised
+from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.dtypes import is_integer
 from jaxnpu._src.base.shapes import Shape
-from jaxnpu._src.core import storage, tiles
-from jaxnpu._src.core.inputs import as_array, index_dtype, known_or_traced, saturated
-from jaxnpu._src.core.updates import Update, as_operand, is_one_scatter, scattered
+from jaxnpu._src.core import storage
+from jaxnpu._src.core.array_indices import Bounds, Selection
+from jaxnpu._src.core.inputs import as_array, as_values, index_dtype, known_or_traced, saturated
+from jaxnpu._src.core.updates import Update, as_operand, combined
 from jaxnpu._src.placement.descriptor import Placement
-from jaxnpu._src.views.strides import overlaps_itself
 from jaxnpu._src.views.view import NewAxis, View
+
+if TYPE_CHECKING:
+    from jaxnpu._src.core.tensor import NpuTensor
 
 _IndexEntry = int | slice | EllipsisType | ArrayLike | None
 Index = _IndexEntry | tuple[_IndexEntry, ...]
-Mode = str | jax.lax.GatherScatterMode | None
-_BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
 
-
-class Bounds(NamedTuple):
-    """What becomes of an index outside its axis, in JAX's terms.
-
-    By default one that is known is an error, and a traced one reads as uninitialised and writes nothing.
-    """
-
-    mode: Mode = None
-    wrap_negative_indices: bool = True
-    fill_value: Any = None
-    unique_indices: bool = False  # the caller's promise, without which JAX differentiates no product
-
-    @property
-    def is_checked(self) -> bool:
-        return self.mode is None and self.wrap_negative_indices and self.fill_value is None
-
-    @property
-    def keywords(self) -> dict[str, Any]:
-        mode = jax.lax.GatherScatterMode.from_any(self.mode or "fill")
-        return {
-            "mode": mode,
-            "wrap_negative_indices": self.wrap_negative_indices,
-            "unique_indices": self.unique_indices,
-        }
-
-    def rules(self, *, clip: bool) -> tiles.IndexRules:
-        return tiles.IndexRules(clip=clip, wrap=self.wrap_negative_indices, unique=self.unique_indices)
-
-
-CHECKED = Bounds()
+# The entries that make a view. They are told by their exact type, since a bool is an int but means a mask.
+_VIEW_ENTRIES = frozenset({int, slice, type(None), type(Ellipsis)})
+_CHECKED = Bounds()
 
 
 @dataclass(frozen=True)
 class _Positions:
-    """An array index. One that came from a mask remembers the length of that mask's axis."""
+    """An array that indexes one axis.
+
+    Attributes:
+      array: the positions along that axis, on the host if they are known.
+      mask_length: if they came from a mask, its length along that axis, which must be the axis's own.
+    """
 
     array: np.ndarray | jax.Array
     mask_length: int | None = None
 
 
-@dataclass(frozen=True)
-class Selection:
-    """What arrays pick from a view: for each of its axes, None or positions."""
-
-    indices: tiles.Indices
-    bounds: Bounds
-
-    def read(self, data: AnyArray, placement: Placement) -> jax.Array:
-        fill = _unwritten(data.dtype) if self.bounds.fill_value is None else self.bounds.fill_value
-        if tiles.is_worth_it(data, placement, self.indices):
-            clip = self.bounds.keywords["mode"] != jax.lax.GatherScatterMode.FILL_OR_DROP
-            return tiles.gather(data, placement, self.indices, self.bounds.rules(clip=clip), fill=fill)
-        values = as_array(storage.read(data, placement), "t")
-        for index in self._rounds():
-            values = values.at[index].get(fill_value=fill, **self.bounds.keywords)
-        return values
-
-    def write(self, data: jax.Array, placement: Placement, update: Update, new: Any) -> jax.Array:
-        """The storage after the update."""
-        if update != "apply":
-            new = as_operand(update, new, tiles.picked_shape(placement.view.shape, self.indices), data.dtype)
-            is_small = tiles.is_worth_it(data, placement, self.indices)
-            if is_small and is_one_scatter(update, data.dtype, new) and not overlaps_itself(placement.view):
-                rules = self.bounds.rules(clip=self.bounds.keywords["mode"] == jax.lax.GatherScatterMode.CLIP)
-                with jax.debug_nans(False):
-                    return tiles.scatter(data, placement, self.indices, rules, update=update, values=new)
-        values = self._updated(storage.read(data, placement), self._rounds(), update, new)
-        return storage.write(data, placement, values)
-
-    def _rounds(self) -> list[tuple[Any, ...]]:
-        """JAX's indices. As in PyTorch, scalars go first, and do not move the other axes."""
-        first = [index if index is not None and not index.ndim else None for index in self.indices]
-        second = [index for index in self.indices if index is None or index.ndim]
-        rounds = [each for each in (first, second) if any(index is not None for index in each)]
-        return [tuple(slice(None) if index is None else index for index in each) for each in rounds]
-
-    def _updated(
-        self, values: jax.Array, rounds: list[tuple[Any, ...]], update: Update, new: Any
-    ) -> jax.Array:
-        index, *rest = rounds
-        if rest:
-            part = values.at[index].get(mode="clip", wrap_negative_indices=self.bounds.wrap_negative_indices)
-            new = self._updated(part, rest, update, new)
-            update = "set"
-        return scattered(values, index, update, new, **self.bounds.keywords)
+def read(t: "NpuTensor", index: Index, bounds: Bounds = _CHECKED) -> "NpuTensor":
+    """Returns `t[index]`: a view, or a new tensor if the index has arrays."""
+    view, selection = _resolve(t._placement.view, index, bounds)
+    part = t._with_view(view)
+    if selection is None:
+        return part
+    return t._from_values(selection.read(t.data, part._placement))
 
 
-@functools.cache
-def _unwritten(dtype: np.dtype) -> Any:
-    """One object for each type. A new NaN equals no earlier one, and would miss JAX's cache of programs."""
-    return uninitialised(dtype).item()
+def write(t: "NpuTensor", index: Index, update: Update, value: Any, bounds: Bounds = _CHECKED) -> "NpuTensor":
+    """Returns `t` with `t[index]` updated. The `value` of "apply" is a function."""
+    data = as_array(t.data, "t")
+    view, selection = _resolve(t._placement.view, index, bounds)
+    part = Placement(t._placement.descriptor, view)
+    if selection is not None:
+        return t._with_data(selection.write(data, part, update, value))
+
+    if update == "set":
+        values = as_values(value, "value", view.shape, t.dtype)
+    elif update == "apply":
+        result = value(storage.read(data, part))
+        values = as_values(result, "the function's result", view.shape, t.dtype)
+    else:
+        operand = as_operand(update, value, view.shape, t.dtype)
+        values = combined(update, storage.read(data, part), operand)
+    return t._with_data(storage.write(data, part, values))
 
 
-def resolve(view: View, index: Index, bounds: Bounds = CHECKED) -> tuple[View, Selection | None]:
-    """The view that an index makes, and what its arrays pick from that view."""
+def _resolve(view: View, index: Index, bounds: Bounds) -> tuple[View, Selection | None]:
+    """Splits an index into the view that it makes, and what its arrays pick from that view."""
     entries = index if type(index) is tuple else (index,)
-    if bounds.is_checked and _BASIC.issuperset(map(type, entries)):
-        return view.indexed(entries)[0], None
+    # Most indices are integers and slices, which need no parsing.
+    if bounds.is_checked and _VIEW_ENTRIES.issuperset(map(type, entries)):
+        view, _ = view.indexed(entries)
+        return view, None
+
     parsed = [part for entry in entries for part in _parse(entry)]
-    if not bounds.is_checked:  # a view cannot hold an integer that is out of range
+    if not bounds.is_checked:
+        # An integer may now be out of range. A view cannot hold that, but an array index can.
         parsed = [_Positions(np.array(part)) if type(part) is int else part for part in parsed]
-    view, arrays = view.indexed(tuple(parsed))
-    return view, _selection(view.shape, arrays, bounds) if arrays else None
+    view, positions_by_axis = view.indexed(tuple(parsed))
+    if not positions_by_axis:
+        return view, None
+    return view, _selection(view.shape, positions_by_axis, bounds)
 
 
 def _parse(entry: Any) -> list[Any]:
-    if type(entry) in _BASIC:
+    """Turns one entry of an index into entries for `View.indexed`. A mask gives one for each of its axes."""
+    if type(entry) in _VIEW_ENTRIES:
         return [entry]
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
         return [int(entry)]
+
     array = known_or_traced(entry, "index")
     if array.dtype == np.bool_:
-        if not isinstance(array, np.ndarray):
-            raise IndexError(
-                "a traced mask gives no fixed shape: use npu.masked_select with size=, or jnp.where"
-            )
-        if array.ndim == 0:
-            return [NewAxis(_Positions(np.zeros(int(array), np.int32)))]
-        return [_Positions(*pair) for pair in zip(np.nonzero(array), array.shape, strict=True)]
-    if not is_integer(array.dtype) and not (array.size == 0 and isinstance(entry, list)):
+        return _parse_mask(array)
+    is_empty_list = isinstance(entry, list) and array.size == 0  # which NumPy takes for floats
+    if not is_integer(array.dtype) and not is_empty_list:
         raise IndexError(f"an index must be integers, slices, None, ... or a mask, got {entry!r}")
     return [_Positions(array)]
 
 
-def _selection(shape: Shape, arrays: dict[int, _Positions], bounds: Bounds) -> Selection:
+def _parse_mask(mask: np.ndarray | jax.Array) -> list[_Positions | NewAxis]:
+    """Turns a mask into the positions of its true elements."""
+    if not isinstance(mask, np.ndarray):
+        raise IndexError("a traced mask gives no fixed shape: use npu.masked_select with size=, or jnp.where")
+    if mask.ndim == 0:
+        # A lone True or False adds an axis of size 1, and picks its element once or not at all.
+        return [NewAxis(_Positions(np.zeros(int(mask), np.int32)))]
+    return [
+        _Positions(positions, mask_length=length)
+        for positions, length in zip(np.nonzero(mask), mask.shape, strict=True)
+    ]
+
+
+def _selection(shape: Shape, positions_by_axis: dict[int, _Positions], bounds: Bounds) -> Selection:
+    """Checks the arrays of an index against a view of `shape`, and gives them one integer type."""
     dtype = index_dtype(math.prod(shape), "indexing with arrays")
-    entries: list[Any] = [None] * len(shape)
-    for axis, positions in arrays.items():
-        array, size = positions.array, shape[axis]
-        if positions.mask_length not in (None, size):
-            raise IndexError(f"a mask of length {positions.mask_length} does not fit an axis of size {size}")
-        if isinstance(array, np.ndarray):
-            if bounds.is_checked and array.size and not -size <= int(array.min()) <= int(array.max()) < size:
-                raise IndexError(
-                    f"indices from {array.min()} to {array.max()} are out of range for an axis of size {size}"
-                )
-            array = np.clip(
-                array.astype(np.float64 if array.dtype == np.uint64 else np.int64), -size - 1, size
-            )
-            array = np.asarray(array, dtype)
-        else:
-            array = saturated(array, dtype)
-        entries[axis] = array
-    shapes = [positions.array.shape for positions in arrays.values()]
+    indices: list[np.ndarray | jax.Array | None] = [None] * len(shape)
+    for axis, positions in positions_by_axis.items():
+        _check_fits(positions, shape[axis], bounds)
+        indices[axis] = _converted(positions.array, shape[axis], dtype)
+
+    shapes = [positions.array.shape for positions in positions_by_axis.values()]
     try:
         np.broadcast_shapes(*shapes)
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
-    return Selection(tuple(entries), bounds)
+    return Selection(tuple(indices), bounds)
+
+
+def _check_fits(positions: _Positions, size: int, bounds: Bounds) -> None:
+    """Raises if the positions are known not to fit an axis of `size`."""
+    if positions.mask_length not in (None, size):
+        raise IndexError(f"a mask of length {positions.mask_length} does not fit an axis of size {size}")
+    array = positions.array
+    if bounds.is_checked and isinstance(array, np.ndarray) and array.size:
+        least = array.min()
+        most = array.max()
+        if int(least) < -size or int(most) >= size:
+            raise IndexError(f"indices from {least} to {most} are out of range for an axis of size {size}")
+
+
+def _converted(array: np.ndarray | jax.Array, size: int, dtype: np.dtype) -> np.ndarray | jax.Array:
+    """Converts positions to `dtype`, so that none that is outside an axis of `size` wraps around into it."""
+    if not isinstance(array, np.ndarray):
+        return saturated(array, dtype)
+    signed = np.float64 if array.dtype == np.uint64 else np.int64  # int64 would make a huge uint64 negative
+    at_most_one_outside = np.clip(array.astype(signed), -size - 1, size)
+    return np.asarray(at_most_one_outside, dtype)

@@ -1,28 +1,31 @@
 """A tensor's views, with PyTorch's names, strides and refusals. They share the data and its descriptor."""
 
+# These methods are only ever called on an `NpuTensor`. mypy objects to a `self` that is a subclass.
+# mypy: disable-error-code="misc"
+
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal
 
 from jaxnpu._src.base.shapes import ShapeLike, as_axis
-from jaxnpu._src.core.attributes import Attributes
 from jaxnpu._src.placement.copies import place_reshaped_copy
-from jaxnpu._src.placement.descriptor import Placement
 from jaxnpu._src.views.view import View, check_within, strided
+
+if TYPE_CHECKING:
+    from jaxnpu._src.core.tensor import NpuTensor
 
 
 def _spread(arguments: tuple[object, ...]) -> object:
-    """Sizes given either one by one or as one sequence."""
+    """Lets sizes or axes be given one by one, as in `view(2, 3)`, or together, as in `view((2, 3))`."""
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-class ViewMethods(Attributes):
+class ViewMethods:
+    """The methods of `NpuTensor` that make views. `View` works out the strides."""
+
     __slots__ = ()
 
-    def _viewed(self, view: View) -> Self:
-        return self._new(self._data, Placement(self._placement.descriptor, view))
-
-    def view(self, *shape: ShapeLike) -> Self:
+    def view(self: "NpuTensor", *shape: ShapeLike) -> "NpuTensor":
         """The same elements in another shape, where strides can express that.
 
         Args:
@@ -40,13 +43,16 @@ class ViewMethods(Attributes):
         """
         view = self._placement.view
         sizes = view.infer_shape(_spread(shape))
-        if (reshaped := view.reshaped(sizes)) is None:
+        reshaped = view.reshaped(sizes)
+        if reshaped is None:
             raise ValueError(
                 f"shape {view.shape} with strides {view.strides} cannot be viewed as {sizes}; use reshape"
             )
-        return self._viewed(reshaped)
+        return self._with_view(reshaped)
 
-    def reshape(self, *shape: ShapeLike, order: Literal["C", "F"] = "C", copy: bool | None = None) -> Self:
+    def reshape(
+        self: "NpuTensor", *shape: ShapeLike, order: Literal["C", "F"] = "C", copy: bool | None = None
+    ) -> "NpuTensor":
         """As `view`, but of a contiguous clone if it must be.
 
         Args:
@@ -66,14 +72,15 @@ class ViewMethods(Attributes):
             return self.T.reshape(sizes[::-1], copy=copy).T
         if order != "C":
             raise ValueError(f"order must be 'C' or 'F', got {order!r}")
-        if not copy and (reshaped := view.reshaped(sizes)):
-            return self._viewed(reshaped)
+        reshaped = None if copy else view.reshaped(sizes)
+        if reshaped is not None:
+            return self._with_view(reshaped)
         if copy is False:
-            return self.view(sizes)
+            return self.view(sizes)  # raises the error that says why no view will do
         placement = place_reshaped_copy(self._placement, self.dtype)
-        return self._holding(self._values(), placement).view(sizes)
+        return self._from_values(self._values(), placement).view(sizes)
 
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
+    def flatten(self: "NpuTensor", start_dim: int = 0, end_dim: int = -1) -> "NpuTensor":
         """Merges the axes from `start_dim` to `end_dim`, both included.
 
         Args:
@@ -87,14 +94,16 @@ class ViewMethods(Attributes):
           ValueError: if an axis is out of range, or they are in the wrong order.
         """
         shape = self.shape
-        start, end = as_axis(start_dim, len(shape), "start_dim"), as_axis(end_dim, len(shape), "end_dim")
+        start = as_axis(start_dim, len(shape), "start_dim")
+        end = as_axis(end_dim, len(shape), "end_dim")
         if start > end:
             raise ValueError(f"start_dim {start_dim} must not come after end_dim {end_dim}")
-        if start == end and shape:
+        if start == end and shape:  # a scalar goes on, and becomes a vector of one element
             return self
-        return self.reshape((*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+        merged = math.prod(shape[start : end + 1])
+        return self.reshape((*shape[:start], merged, *shape[end + 1 :]))
 
-    def permute(self, *dims: ShapeLike) -> Self:
+    def permute(self: "NpuTensor", *dims: ShapeLike) -> "NpuTensor":
         """Puts the axes in the given order.
 
         Args:
@@ -106,9 +115,11 @@ class ViewMethods(Attributes):
         Raises:
           ValueError: if `dims` is no order of the axes.
         """
-        return self._viewed(self._placement.view.permute(_spread(dims)))
+        return self._with_view(self._placement.view.permute(_spread(dims)))
 
-    def transpose(self, dim0: int | Sequence[int] | None = None, dim1: int | None = None, *more: int) -> Self:
+    def transpose(
+        self: "NpuTensor", dim0: int | Sequence[int] | None = None, dim1: int | None = None, *more: int
+    ) -> "NpuTensor":
         """Swaps two axes, as in PyTorch. Given an order of all axes, or nothing, it permutes as in NumPy.
 
         Args:
@@ -127,9 +138,11 @@ class ViewMethods(Attributes):
         if dim0 is None and dim1 is None:
             return self.T
         view = self._placement.view
-        return self._viewed(view.permute((dim0, dim1, *more)) if more else view.transpose(dim0, dim1))
+        if more:
+            return self._with_view(view.permute((dim0, dim1, *more)))
+        return self._with_view(view.transpose(dim0, dim1))
 
-    def swapaxes(self, axis1: int, axis2: int) -> Self:
+    def swapaxes(self: "NpuTensor", axis1: int, axis2: int) -> "NpuTensor":
         """Swaps two axes.
 
         Args:
@@ -141,9 +154,9 @@ class ViewMethods(Attributes):
         Raises:
           IndexError: if an axis is out of range.
         """
-        return self._viewed(self._placement.view.transpose(axis1, axis2))
+        return self._with_view(self._placement.view.transpose(axis1, axis2))
 
-    def ravel(self, order: Literal["C", "F"] = "C") -> Self:
+    def ravel(self: "NpuTensor", order: Literal["C", "F"] = "C") -> "NpuTensor":
         """The elements as a vector.
 
         Args:
@@ -155,19 +168,19 @@ class ViewMethods(Attributes):
         return self.reshape(-1, order=order)
 
     @property
-    def T(self) -> Self:
+    def T(self: "NpuTensor") -> "NpuTensor":
         """The axes reversed."""
         shape, strides, offset = self._placement.view
-        return self._viewed(View(shape[::-1], strides[::-1], offset))
+        return self._with_view(View(shape[::-1], strides[::-1], offset))
 
     @property
-    def mT(self) -> Self:
+    def mT(self: "NpuTensor") -> "NpuTensor":
         """The last two axes swapped."""
         if self.ndim == 1:
             raise ValueError(f"mT needs a matrix or a batch of them, got shape {self.shape}")
         return self.transpose(-2, -1) if self.shape else self
 
-    def narrow(self, dim: int, start: int, length: int) -> Self:
+    def narrow(self: "NpuTensor", dim: int, start: int, length: int) -> "NpuTensor":
         """`length` elements of one axis, from `start` on.
 
         Args:
@@ -182,9 +195,9 @@ class ViewMethods(Attributes):
           IndexError: if `dim` or `start` is out of range.
           ValueError: if the stretch passes the end of the axis.
         """
-        return self._viewed(self._placement.view.narrow(dim, start, length))
+        return self._with_view(self._placement.view.narrow(dim, start, length))
 
-    def select(self, dim: int, index: int) -> Self:
+    def select(self: "NpuTensor", dim: int, index: int) -> "NpuTensor":
         """One position of an axis, with that axis removed.
 
         Args:
@@ -197,9 +210,11 @@ class ViewMethods(Attributes):
         Raises:
           IndexError: if either is out of range.
         """
-        return self._viewed(self._placement.view.select(dim, index))
+        return self._with_view(self._placement.view.select(dim, index))
 
-    def squeeze(self, dim: ShapeLike | None = None, *more: int, axis: ShapeLike | None = None) -> Self:
+    def squeeze(
+        self: "NpuTensor", dim: ShapeLike | None = None, *more: int, axis: ShapeLike | None = None
+    ) -> "NpuTensor":
         """Removes those of the given axes (default: all) that have size 1.
 
         Args:
@@ -215,9 +230,10 @@ class ViewMethods(Attributes):
         """
         if dim is not None and axis is not None:
             raise TypeError("squeeze takes dim or axis, not both")
-        return self._viewed(self._placement.view.squeeze(axis if dim is None else _spread((dim, *more))))
+        axes = axis if dim is None else _spread((dim, *more))
+        return self._with_view(self._placement.view.squeeze(axes))
 
-    def unsqueeze(self, dim: int) -> Self:
+    def unsqueeze(self: "NpuTensor", dim: int) -> "NpuTensor":
         """Inserts an axis of size 1.
 
         Args:
@@ -229,9 +245,9 @@ class ViewMethods(Attributes):
         Raises:
           IndexError: if an axis is out of range.
         """
-        return self._viewed(self._placement.view.unsqueeze(dim))
+        return self._with_view(self._placement.view.unsqueeze(dim))
 
-    def expand(self, *shape: ShapeLike) -> Self:
+    def expand(self: "NpuTensor", *shape: ShapeLike) -> "NpuTensor":
         """Broadcasts to `shape` with zero strides.
 
         Args:
@@ -243,9 +259,9 @@ class ViewMethods(Attributes):
         Raises:
           ValueError: if an axis that is longer than 1 would change.
         """
-        return self._viewed(self._placement.view.expand(_spread(shape)))
+        return self._with_view(self._placement.view.expand(_spread(shape)))
 
-    def unfold(self, dimension: int, size: int, step: int) -> Self:
+    def unfold(self: "NpuTensor", dimension: int, size: int, step: int) -> "NpuTensor":
         """Windows of `size` elements, `step` apart, along a new last axis.
 
         Args:
@@ -259,9 +275,9 @@ class ViewMethods(Attributes):
         Raises:
           ValueError: if a window is longer than the axis.
         """
-        return self._viewed(self._placement.view.unfold(dimension, size, step))
+        return self._with_view(self._placement.view.unfold(dimension, size, step))
 
-    def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
+    def diagonal(self: "NpuTensor", offset: int = 0, dim1: int = 0, dim2: int = 1) -> "NpuTensor":
         """A diagonal of two axes, as a new last axis.
 
         Args:
@@ -275,9 +291,11 @@ class ViewMethods(Attributes):
         Raises:
           ValueError: if the axes are out of range, or the same.
         """
-        return self._viewed(self._placement.view.diagonal(offset, dim1, dim2))
+        return self._with_view(self._placement.view.diagonal(offset, dim1, dim2))
 
-    def as_strided(self, shape: ShapeLike, strides: ShapeLike, offset: int | None = None) -> Self:
+    def as_strided(
+        self: "NpuTensor", shape: ShapeLike, strides: ShapeLike, offset: int | None = None
+    ) -> "NpuTensor":
         """Any view that stays inside the storage.
 
         Args:
@@ -292,4 +310,4 @@ class ViewMethods(Attributes):
           ValueError: if the view would leave the storage.
         """
         view = strided(shape, strides, self.offset if offset is None else offset)
-        return self._viewed(check_within(view, self._placement.descriptor.elements))
+        return self._with_view(check_within(view, self._placement.descriptor.elements))
