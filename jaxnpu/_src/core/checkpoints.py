@@ -7,22 +7,24 @@ from typing import Any
 import jax
 import wrapt
 
-Pair = tuple[Callable[..., Any], Callable[..., Any]]
+# A function that encodes a value, and one that decodes it.
+Codec = tuple[Callable[..., Any], Callable[..., Any]]
 
 
-def register_for_checkpoints(cls: type, *, static: Pair, state: Pair) -> None:
-    """The class's name and both encodings go into users' files, so they must keep being read.
+def register_for_checkpoints(cls: type, *, static: Codec, state: Codec) -> None:
+    """Registers a class with both. Its name and encodings go into users' files, so they must stay readable.
 
     Args:
       cls: the class.
-      static: from the pytree's static part to bytes, and back.
-      state: from an instance to Flax's state, and from a target and that state to an instance.
+      static: for `jax.export`: from the pytree's static part to bytes, and back.
+      state: for Flax: from an instance to its state, and from a target and that state to an instance.
     """
+    to_bytes, from_bytes = static
     jax.export.register_pytree_node_serialization(
         cls,
         serialized_name=f"jaxnpu.{cls.__name__}",
-        serialize_auxdata=static[0],
-        deserialize_auxdata=static[1],
+        serialize_auxdata=to_bytes,
+        deserialize_auxdata=from_bytes,
     )
 
     def tell_flax(serialization: ModuleType) -> None:

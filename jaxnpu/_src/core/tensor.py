@@ -102,11 +102,11 @@ class NpuTensor(ViewMethods, Operators, ArrayMethods, TensorBase):
         return self._new(self._data, Placement(self._placement.descriptor, view))
 
     def _with_data(self, data: AnyArray) -> Self:
-        """Replaces the storage. The pytree's structure stays exactly the same, as a loop's carry needs."""
+        """Makes this view of another storage. The pytree's structure is kept, as a loop's carry needs."""
         return self._new(data, self._placement, self._known_static)
 
     def _refilled(self, values: AnyArray, name: str) -> Self:
-        """Replaces the storage by one that has `values` in the view, and zeros outside it."""
+        """Makes this view of a new storage, which has `values` in the view, and zeros outside it."""
         if values.shape != self.shape:
             raise ValueError(f"{name} has shape {values.shape}, but its tensor has shape {self.shape}")
         return self._with_data(storage.store(values, self._placement, gaps=0))
@@ -134,7 +134,7 @@ class NpuTensor(ViewMethods, Operators, ArrayMethods, TensorBase):
 
     def __reduce__(self) -> tuple[Any, ...]:
         leaves, static = self._flatten()
-        return type(self)._unflatten, (static, leaves)  # so pickles hold the name `_unflatten`
+        return type(self)._unflatten, (static, leaves)  # pickles hold this name, so it must stay
 
     @property
     def _placement(self) -> Placement:
