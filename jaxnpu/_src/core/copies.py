@@ -1,7 +1,5 @@
 """Operations that move a tensor's values to another storage: casts, resizing and copies."""
 
-import functools
-
 import jax
 
 from jaxnpu._src.base.arrays import ArrayLike, plain_array
@@ -81,7 +79,9 @@ def resize(t: ArrayLike, shape: ShapeLike, *, chip: ChipLike = DEFAULT_CHIP) -> 
     t = as_tensor(t)
     moves = plan_resize(placement_of(t), as_shape(shape), t.dtype, parse_chip(chip))
     with jax.named_scope("npu.resize"):
-        return functools.reduce(moved, moves, t)
+        for move in moves:
+            t = moved(t, move)
+    return t
 
 
 def clone(
@@ -111,7 +111,9 @@ def clone(
     placement = place_clone(placement_of(t), t.dtype, preserves_strides(memory_format), parse_chip(chip))
     with jax.named_scope("npu.clone"):
         data = storage.store(plain_array(t), placement)
-        return from_storage(data.copy() if data is t.data else data, placement)  # either may be donated
+        if data is t.data:
+            data = data.copy()  # so that donating one of the two tensors leaves the other alive
+        return from_storage(data, placement)
 
 
 def contiguous(
@@ -161,7 +163,8 @@ def copy_into(dst: ArrayLike, src: ArrayLike, *, chip: ChipLike = DEFAULT_CHIP) 
     """
     dst = as_tensor(dst, "dst")
     tensors = [t for t in (dst, src) if isinstance(t, NpuTensor)]
-    takes_legacy_path(parse_chip(chip), "copy", *(t.format for t in tensors))
+    formats = [t.format for t in tensors]
+    takes_legacy_path(parse_chip(chip), "copy", *formats)  # raises if the chip has no path for these formats
     if not all(t.is_contiguous() for t in tensors):
-        check_operator_rank("copy", dst.shape)
+        check_operator_rank("copy", dst.shape)  # a strided copy takes an operator, and so has its limits
     return with_values(dst, src)

@@ -58,12 +58,12 @@ def tensor(
     ((3, 3, 18, 20), (20, 18, 3, 3))
     """
     values = as_array(x, "x", dtype)
-    if axes is not None:
-        if format is None:
-            raise ValueError(f"axes={axes!r} needs a format to put them in order for")
-        layout = Layout.parse(format, c0, axes=axes)
-        return from_values(values, place_with_axes(values.shape, layout, values.dtype))
-    return from_values(values, place_new(values.shape, format, values.dtype, c0))
+    if axes is None:
+        return from_values(values, place_new(values.shape, format, values.dtype, c0))
+    if format is None:
+        raise ValueError(f"axes={axes!r} needs a format to put them in order for")
+    layout = Layout.parse(format, c0, axes=axes)
+    return from_values(values, place_with_axes(values.shape, layout, values.dtype))
 
 
 def from_physical(
@@ -113,10 +113,13 @@ def from_torch(x: "torch.Tensor", *, dtype: DTypeLike | None = None) -> NpuTenso
     """
     if not is_torch(x):
         raise TypeError(f"x must be a torch.Tensor, got {type(x).__name__}; npu.tensor takes other arrays")
-    return from_values(as_array(x, "x", dtype), place_transferred(View(tuple(x.shape), x.stride())))
+    values = as_array(x, "x", dtype)
+    view = View(tuple(x.shape), x.stride())
+    return from_values(values, place_transferred(view))
 
 
 def _filled(placement: Placement, value: ArrayLike, dtype: np.dtype) -> NpuTensor:
+    """Makes a tensor with `value` broadcast into its view. A scalar fills the rest of the base too."""
     values = as_values(value, "value", placement.view.shape, dtype)
     if values.ndim:
         return from_values(jnp.broadcast_to(values, placement.view.shape), placement)
@@ -145,7 +148,8 @@ def full(
     12.0
     """
     dtype = as_array(value, "value").dtype if dtype is None else as_dtype(dtype)
-    return _filled(place_new(as_shape(shape), format, dtype), value, dtype)
+    placement = place_new(as_shape(shape), format, dtype)
+    return _filled(placement, value, dtype)
 
 
 def empty(shape: ShapeLike, dtype: DTypeLike = jnp.float32, *, format: FormatLike | None = None) -> NpuTensor:
@@ -187,7 +191,8 @@ def zeros(shape: ShapeLike, dtype: DTypeLike = jnp.float32, *, format: FormatLik
     >>> npu.zeros((2, 20, 3, 5), format="5HD").storage_sizes
     (2, 2, 3, 5, 16)
     """
-    return full(shape, np.zeros((), as_dtype(dtype)), dtype, format=format)
+    zero_bits = np.zeros((), as_dtype(dtype))  # not the number 0, which float8_e8m0fnu lacks
+    return full(shape, zero_bits, dtype, format=format)
 
 
 def ones(shape: ShapeLike, dtype: DTypeLike = jnp.float32, *, format: FormatLike | None = None) -> NpuTensor:
@@ -230,7 +235,8 @@ def empty_strided(shape: ShapeLike, strides: ShapeLike, dtype: DTypeLike = jnp.f
     (13,)
     """
     dtype = as_dtype(dtype)
-    return _filled(place_strided(strided(shape, strides)), uninitialised(dtype), dtype)
+    placement = place_strided(strided(shape, strides))
+    return _filled(placement, uninitialised(dtype), dtype)
 
 
 def full_like(
@@ -262,12 +268,12 @@ def full_like(
     """
     t = as_tensor(t)
     dtype = _like_dtype(t, dtype)
-    return _filled(
-        place_like(placement_of(t), dtype, preserves_strides(memory_format), parse_chip(chip)), value, dtype
-    )
+    placement = place_like(placement_of(t), dtype, preserves_strides(memory_format), parse_chip(chip))
+    return _filled(placement, value, dtype)
 
 
 def _like_dtype(t: ArrayLike, dtype: DTypeLike | None) -> np.dtype:
+    """Returns the type that was asked for, or else that of `t`."""
     return as_dtype(as_tensor(t).dtype if dtype is None else dtype)
 
 
@@ -300,9 +306,8 @@ def empty_like(
     >>> npu.empty_like(t).strides, npu.empty_like(t, memory_format="contiguous").strides
     ((1, 32), (16, 1))
     """
-    return full_like(
-        t, uninitialised(_like_dtype(t, dtype)), dtype=dtype, memory_format=memory_format, chip=chip
-    )
+    value = uninitialised(_like_dtype(t, dtype))
+    return full_like(t, value, dtype=dtype, memory_format=memory_format, chip=chip)
 
 
 def zeros_like(
@@ -330,9 +335,8 @@ def zeros_like(
     >>> npu.zeros_like(npu.ones(2)).tolist()
     [0.0, 0.0]
     """
-    return full_like(
-        t, np.zeros((), _like_dtype(t, dtype)), dtype=dtype, memory_format=memory_format, chip=chip
-    )
+    zero_bits = np.zeros((), _like_dtype(t, dtype))
+    return full_like(t, zero_bits, dtype=dtype, memory_format=memory_format, chip=chip)
 
 
 def ones_like(

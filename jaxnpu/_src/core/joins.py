@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnpu._src.base.arrays import ArrayLike
-from jaxnpu._src.base.shapes import as_axis
+from jaxnpu._src.base.shapes import Shape, as_axis
 from jaxnpu._src.core import storage
 from jaxnpu._src.core.inputs import as_array, promoted
 from jaxnpu._src.core.interface import as_tensor, from_values
@@ -49,47 +49,65 @@ def stack(
     >>> npu.stack([npu.zeros((2, 3), format="NZ")] * 4, axis=-1).shape
     (2, 3, 4)
     """
-    inputs, chip = _inputs(tensors, "stack"), parse_chip(chip)
-    for at, t in enumerate(inputs):
+    inputs = _as_tensors(tensors, "stack")
+    chip = parse_chip(chip)
+    for i, t in enumerate(inputs):
         if t.shape != inputs[0].shape:
             raise ValueError(
-                f"stack needs equal shapes: tensors[0] has {inputs[0].shape}, tensors[{at}] {t.shape}"
+                f"stack needs equal shapes: tensors[0] has {inputs[0].shape}, tensors[{i}] {t.shape}"
             )
-    axis = as_axis(axis, inputs[0].ndim + 1)
-    # Inputs that are placed alike are joined as they lie and read together, in one piece of program.
-    kinds: dict[tuple[Placement, np.dtype], list[tuple[int, jax.Array]]] = collections.defaultdict(list)
-    for at, t in enumerate(inputs):
+    values = _stacked_values(inputs, as_axis(axis, inputs[0].ndim + 1))
+    return _delivered(plan_stack, values, inputs, out=out, chip=chip)
+
+
+def _stacked_values(inputs: list[NpuTensor], axis: int) -> jax.Array:
+    """Stacks the logical values of tensors of one shape.
+
+    To untile each input apart would make the program grow with their number. So inputs of one placement and
+    type form a group, whose storages are joined as they lie and then read together. Inputs in NZ, ND and NZ
+    form the groups [0, 2] and [1], and the `order` [0, 2, 1] puts their values back in sequence.
+    """
+    groups: dict[tuple[Placement, np.dtype], dict[int, jax.Array]] = collections.defaultdict(dict)
+    for i, t in enumerate(inputs):
         if t.size < placement_of(t).descriptor.elements:
-            t = from_values(t.to_array())
-        kinds[placement_of(t), t.dtype].append((at, as_array(t.data, f"tensors[{at}]")))
-    order = np.argsort([at for members in kinds.values() for at, _ in members]).astype(np.int32)
-    leaves = [[data for _, data in members] for members in kinds.values()]
-    values = _stack(leaves, order if len(kinds) > 1 else None, tuple(kind for kind, _ in kinds), axis)
-    return _delivered(plan_stack, values, inputs, out, chip)
+            t = from_values(t.to_array())  # a part is read first, so that its whole storage is not copied
+        groups[placement_of(t), t.dtype][i] = as_array(t.data, f"tensors[{i}]")
+
+    placements = tuple(placement for placement, _ in groups)
+    storages = [list(group.values()) for group in groups.values()]
+    order = None
+    if len(groups) > 1:
+        as_grouped = [i for group in groups.values() for i in group]
+        order = np.argsort(as_grouped).astype(np.int32)
+    return _stack(storages, order, placements, axis)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 @jax.named_scope("npu.stack")
 def _stack(
-    leaves: list[list[jax.Array]], order: jax.Array | None, placements: tuple[Placement, ...], axis: int
+    storages: list[list[jax.Array]], order: jax.Array | None, placements: tuple[Placement, ...], axis: int
 ) -> jax.Array:
-    """Packs on axis 0, then moves that axis into place."""
-    kinds = []
-    for alike, placement in zip(leaves, placements, strict=True):
-        packed = _join([jnp.atleast_1d(data) if data.ndim == 0 else data for data in alike], 0)
-        packed = packed.reshape(len(alike), *placement.descriptor.storage_sizes)
-        kinds.append(jax.vmap(functools.partial(storage.read, placement=placement))(packed))
-    values = _join(kinds, 0)
-    return jnp.moveaxis(values if order is None else values[order], 0, axis)
+    """Reads each group of `storages` through its placement, and stacks all values on `axis`, in `order`."""
+    batches = []
+    for group, placement in zip(storages, placements, strict=True):
+        # One concatenation and one reshape stack the group, with no operation for each member but a scalar.
+        joined = _join([jnp.atleast_1d(data) if data.ndim == 0 else data for data in group], axis=0)
+        stacked = joined.reshape(len(group), *placement.descriptor.storage_sizes)
+        read = functools.partial(storage.read, placement=placement)
+        batches.append(jax.vmap(read)(stacked))
+    values = _join(batches, axis=0)
+    if order is not None:
+        values = values[order]
+    return jnp.moveaxis(values, 0, axis)
 
 
 def _join(arrays: list[jax.Array], axis: int) -> jax.Array:
+    """Concatenates arrays in their promoted type, at most `_FAN_IN` at a time."""
     dtype = promoted(*{array.dtype for array in arrays})
     arrays = [array if array.dtype == dtype else array.astype(dtype) for array in arrays]
     while len(arrays) > 1:
-        arrays = [
-            jax.lax.concatenate(arrays[at : at + _FAN_IN], axis) for at in range(0, len(arrays), _FAN_IN)
-        ]
+        starts = range(0, len(arrays), _FAN_IN)
+        arrays = [jax.lax.concatenate(arrays[start : start + _FAN_IN], axis) for start in starts]
     return arrays[0]
 
 
@@ -112,7 +130,8 @@ def unstack(t: ArrayLike, axis: int = 0) -> tuple[NpuTensor, ...]:
     t = as_tensor(t)
     if t.ndim == 0:
         raise ValueError("unstack needs a tensor with at least one axis, got a scalar")
-    return tuple(t.select(axis, at) for at in range(t.shape[as_axis(axis, t.ndim)]))
+    length = t.shape[as_axis(axis, t.ndim)]
+    return tuple(t.select(axis, i) for i in range(length))
 
 
 def concatenate(
@@ -142,35 +161,49 @@ def concatenate(
     >>> t.shape, t.format.name
     ((6, 3), 'FRACTAL_NZ')
     """
-    inputs, chip = _inputs(tensors, "concatenate"), parse_chip(chip)
-    joined = [t for t in inputs if t.shape != (0,)] or inputs  # as in PyTorch, shape (0,) fits anywhere
-    first = joined[0].shape
-    if not first:
+    inputs = _as_tensors(tensors, "concatenate")
+    chip = parse_chip(chip)
+    # As in PyTorch, a tensor of shape (0,) fits anywhere. It is left out, but its type still counts.
+    parts = [t for t in inputs if t.shape != (0,)] or inputs
+    first_shape = parts[0].shape
+    if not first_shape:
         raise ValueError("concatenate needs tensors with at least one axis; stack joins scalars")
-    axis = as_axis(axis, len(first))
-    for t in joined:
-        if t.ndim != len(first) or (*t.shape[:axis], first[axis], *t.shape[axis + 1 :]) != first:
+    axis = as_axis(axis, len(first_shape))
+    for t in parts:
+        if t.ndim != len(first_shape) or _without(t.shape, axis) != _without(first_shape, axis):
             raise ValueError(
-                f"concatenate needs shapes that differ only on axis {axis}, got {first} and {t.shape}"
+                f"concatenate needs shapes that differ only on axis {axis}, got {first_shape} and {t.shape}"
             )
+
     with jax.named_scope("npu.concatenate"):
-        values = _join([t.to_array() for t in joined], axis).astype(promoted(*{t.dtype for t in inputs}))
-    return _delivered(plan_concatenate, values, inputs, out, chip)
+        values = _join([t.to_array() for t in parts], axis)
+        values = values.astype(promoted(*{t.dtype for t in inputs}))
+    return _delivered(plan_concatenate, values, inputs, out=out, chip=chip)
 
 
-def _delivered(
-    plan: Callable[..., Result], values: jax.Array, inputs: list[NpuTensor], out: NpuTensor | None, chip: Chip
-) -> NpuTensor:
-    placements = [placement_of(t) for t in inputs]
-    return deliver(
-        values, plan(placements, values.shape, values.dtype, out_placement(out, values.dtype), chip), out
-    )
+def _without(shape: Shape, axis: int) -> Shape:
+    return shape[:axis] + shape[axis + 1 :]
 
 
-def _inputs(tensors: Iterable[ArrayLike], operation: str) -> list[NpuTensor]:
+def _as_tensors(tensors: Iterable[ArrayLike], operation: str) -> list[NpuTensor]:
+    """Checks and converts the inputs of a join. One array is refused, although it can be iterated."""
     if hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"{operation} takes a sequence of tensors, got a {type(tensors).__name__}")
-    inputs = [as_tensor(t, f"tensors[{at}]") for at, t in enumerate(tensors)]
+    inputs = [as_tensor(t, f"tensors[{i}]") for i, t in enumerate(tensors)]
     if not inputs:
         raise ValueError(f"{operation} needs at least one tensor, got none")
     return inputs
+
+
+def _delivered(
+    plan: Callable[..., Result],
+    values: jax.Array,
+    inputs: list[NpuTensor],
+    *,
+    out: NpuTensor | None,
+    chip: Chip,
+) -> NpuTensor:
+    """Asks `plan` where the chip would leave the joined `values`, and stores them there."""
+    placements = [placement_of(t) for t in inputs]
+    result = plan(placements, values.shape, values.dtype, out_placement(out, values.dtype), chip)
+    return deliver(values, result, out)

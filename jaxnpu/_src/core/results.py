@@ -1,7 +1,5 @@
 """Hands an operator's values to its caller: in a new tensor, or in `out`."""
 
-import functools
-
 import jax
 import numpy as np
 
@@ -13,7 +11,7 @@ from jaxnpu._src.placement.operators import Result
 
 
 def out_placement(out: NpuTensor | None, dtype: np.dtype) -> Placement | None:
-    """The placement of an operator's `out`, which must have the result's type."""
+    """Returns the placement of an operator's `out`, which must have the result's type."""
     if out is None:
         return None
     if not isinstance(out, NpuTensor):
@@ -24,6 +22,9 @@ def out_placement(out: NpuTensor | None, dtype: np.dtype) -> Placement | None:
 
 
 def deliver(values: jax.Array, result: Result, out: NpuTensor | None) -> NpuTensor:
+    """Stores an operator's `values` as planned: in a new tensor, or in `out` once that is resized."""
     if out is None:
         return from_values(values, result.placement)
-    return with_values(functools.reduce(moved, result.moves, out), values)
+    for move in result.moves:
+        out = moved(out, move)
+    return with_values(out, values)

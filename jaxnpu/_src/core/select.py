@@ -1,4 +1,4 @@
-"""`masked_select`."""
+"""`masked_select`: the elements of a tensor where a mask is true."""
 
 import math
 
@@ -48,7 +48,8 @@ def masked_select(
     >>> picked.tolist(), picked.storage_sizes
     ([1, 3, 4, 6], (6,))
     """
-    t, chip = as_tensor(t), parse_chip(chip)
+    t = as_tensor(t)
+    chip = parse_chip(chip)
     flags = known_or_traced(mask, "mask")
     if flags.dtype != np.bool_:
         raise TypeError(f"mask must be boolean, got {flags.dtype}")
@@ -56,18 +57,31 @@ def masked_select(
         shape = np.broadcast_shapes(t.shape, flags.shape)
     except ValueError:
         raise ValueError(f"mask of shape {flags.shape} does not broadcast with shape {t.shape}") from None
-    total = math.prod(shape)
-    dtype = index_dtype(total, "masked_select")
+    position_dtype = index_dtype(math.prod(shape), "masked_select")
     if size is None:
         if not is_concrete(flags):
             raise ValueError("mask is traced, so the length of the result is unknown: pass size=")
         size = int(np.count_nonzero(np.broadcast_to(flags, shape)))
     size = as_int(size, "size", at_least=0)
+
     inputs = [placement_of(t), placement_of(mask if isinstance(mask, NpuTensor) else flags)]
     result = plan_masked_select(inputs, size, t.dtype, out_placement(out, t.dtype), chip)
     with jax.named_scope("npu.masked_select"):
-        # Not jnp.nonzero, which counts on dropping indices that are out of range: checkify reports those.
-        counts = jnp.cumsum(jnp.broadcast_to(flags, shape).ravel().astype(dtype))
-        places = jnp.cumsum(jnp.zeros(size + 1, dtype).at[jnp.minimum(counts, size)].add(1)[:size])
-        values = jnp.pad(jnp.broadcast_to(t.to_array(), shape).ravel(), (0, 1))[places]
+        positions = _positions_of_true(jnp.broadcast_to(flags, shape).ravel(), size, position_dtype)
+        elements = jnp.broadcast_to(t.to_array(), shape).ravel()
+        values = jnp.pad(elements, (0, 1))[positions]  # a position past the end reads the added zero
         return deliver(values, result, out)
+
+
+def _positions_of_true(flags: jax.Array, size: int, dtype: np.dtype) -> jax.Array:
+    """Finds the first `size` true elements of a vector. Each that is missing gets the vector's length.
+
+    `jnp.nonzero` would do, but it counts on dropping indices that are out of range, which checkify reports.
+
+    The true element number k, from 0, comes after all the elements at which the running count is at most k.
+    For [F, T, F, F, T] the counts are [0, 1, 1, 1, 2]. Their histogram is [1, 3, 1], and its running sum
+    is [1, 4, 5]: the two positions, and then the length.
+    """
+    counts = jnp.cumsum(flags.astype(dtype))
+    histogram = jnp.zeros(size + 1, dtype).at[jnp.minimum(counts, size)].add(1)
+    return jnp.cumsum(histogram[:size])
