@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxnpu._src.base.arrays import PackedBase
+from jaxnpu._src.base.arrays import AnyArray, PackedBase
 from jaxnpu._src.base.dtypes import byte_count, element_type
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.base.spelling import printable
@@ -18,10 +18,12 @@ from jaxnpu._src.placement.buffers import padded_shape, placement_of
 from jaxnpu._src.placement.descriptor import Placement
 
 _HEADER = ("path", "shape", "type", "format", "bytes", "padding", "advice")
-_NUMBERS = ("bytes", "padding")
+_RIGHT_ALIGNED = ("bytes", "padding")
 
 
 class Row(NamedTuple):
+    """The figures of one leaf. `nbytes` is its whole storage on the device, `padding_bytes` included."""
+
     path: str
     shape: Shape
     dtype: str
@@ -33,37 +35,55 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """Prints as a table, in text and in a notebook."""
+    """The figures of each leaf of a tree. It prints as a table, in text and in a notebook."""
 
     rows: tuple[Row, ...]
 
-    def _cells(self) -> list[tuple[str, ...]]:
-        def sizes(nbytes: int, padding: int) -> tuple[str, str]:
-            return f"{nbytes:,}", f"{padding / (nbytes or 1):.1%}"
-
-        total = sizes(sum(row.nbytes for row in self.rows), sum(row.padding_bytes for row in self.rows))
-        body = [
-            (printable(path), str(shape), dtype, format.name, *sizes(nbytes, padding), advice)
-            for path, shape, dtype, format, nbytes, padding, advice in self.rows
-        ]
-        return [_HEADER, *body, ("total", "", "", "", *total, "")]
+    def _table(self) -> list[tuple[str, ...]]:
+        """Returns the text of each cell: the header, a line for each row, and the total."""
+        table: list[tuple[str, ...]] = [_HEADER]
+        for row in self.rows:
+            sizes = _size_cells(row.nbytes, row.padding_bytes)
+            table.append(
+                (printable(row.path), str(row.shape), row.dtype, row.format.name, *sizes, row.advice)
+            )
+        nbytes = sum(row.nbytes for row in self.rows)
+        padding_bytes = sum(row.padding_bytes for row in self.rows)
+        table.append(("total", "", "", "", *_size_cells(nbytes, padding_bytes), ""))
+        return table
 
     def __repr__(self) -> str:
-        columns = [
-            [(cell.rjust if column[0] in _NUMBERS else cell.ljust)(max(map(len, column))) for cell in column]
-            for column in zip(*self._cells(), strict=True)
-        ]
-        return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+        table = self._table()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        return "\n".join(_text_line(cells, widths) for cells in table)
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: tuple[str, ...]) -> str:
-            sides = ("right" if name in _NUMBERS else "left" for name in _HEADER)
-            parts = zip(sides, map(html.escape, cells), strict=True)
-            return "".join(f"<{tag} style='text-align:{side}'>{text}</{tag}>" for side, text in parts)
+        header, *body = self._table()
+        head = _html_line(header, tag="th")
+        lines = "".join(_html_line(cells, tag="td") for cells in body)
+        return f"<table><thead>{head}</thead><tbody>{lines}</tbody></table>"
 
-        header, *body = self._cells()
-        rows = "".join(f"<tr>{line('td', cells)}</tr>" for cells in body)
-        return f"<table><thead><tr>{line('th', header)}</tr></thead><tbody>{rows}</tbody></table>"
+
+def _size_cells(nbytes: int, padding_bytes: int) -> tuple[str, str]:
+    """Spells a count of bytes, and the share of them that is padding."""
+    share = padding_bytes / (nbytes or 1)
+    return f"{nbytes:,}", f"{share:.1%}"
+
+
+def _text_line(cells: tuple[str, ...], widths: list[int]) -> str:
+    aligned = [
+        cell.rjust(width) if column in _RIGHT_ALIGNED else cell.ljust(width)
+        for column, cell, width in zip(_HEADER, cells, widths, strict=True)
+    ]
+    return "  ".join(aligned).rstrip()
+
+
+def _html_line(cells: tuple[str, ...], *, tag: str) -> str:
+    elements = []
+    for column, cell in zip(_HEADER, cells, strict=True):
+        side = "right" if column in _RIGHT_ALIGNED else "left"
+        elements.append(f"<{tag} style='text-align:{side}'>{html.escape(cell)}</{tag}>")
+    return f"<tr>{''.join(elements)}</tr>"
 
 
 def summary(tree: Any) -> Summary:
@@ -83,21 +103,39 @@ def summary(tree: Any) -> Summary:
     """
     rows = []
     for path, leaf in jax.tree.leaves_with_path(tree, is_leaf=is_one_leaf):
-        x = leaf.data if isinstance(leaf, PackedBase) else leaf  # type: ignore[attr-defined]
-        is_abstract = isinstance(x, jax.ShapeDtypeStruct) and not jax.dtypes.issubdtype(
-            x.dtype, jax.dtypes.extended
-        )
-        if (is_array(x) or is_abstract) and not is_float0(x):
-            placement, dtype = placement_of(x), element_type(x.dtype)
-            descriptor, shape = placement.descriptor, placement.view.shape
-            nbytes = byte_count(math.prod(descriptor.storage_sizes), dtype)
-            padding = nbytes - byte_count(descriptor.elements, dtype)
-            advice = _advice(placement)
-            rows.append(Row(path_name(path), shape, dtype.name, descriptor.format, nbytes, padding, advice))
+        array = leaf.data if isinstance(leaf, PackedBase) else leaf  # type: ignore[attr-defined]
+        if _holds_numbers(array):
+            rows.append(_row(path_name(path), array))
     return Summary(tuple(rows))
 
 
+def _holds_numbers(x: object) -> bool:
+    """Whether it is an array or a tensor, or the shape and type of one, and neither keys nor float0."""
+    if is_float0(x):
+        return False
+    if isinstance(x, jax.ShapeDtypeStruct):
+        return not jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended)
+    return is_array(x)
+
+
+def _row(path: str, array: AnyArray) -> Row:
+    placement = placement_of(array)
+    descriptor, view = placement
+    dtype = element_type(array.dtype)
+    nbytes = byte_count(math.prod(descriptor.storage_sizes), dtype)
+    return Row(
+        path=path,
+        shape=view.shape,
+        dtype=dtype.name,
+        format=descriptor.format,
+        nbytes=nbytes,
+        padding_bytes=nbytes - byte_count(descriptor.elements, dtype),
+        advice=_advice(placement),
+    )
+
+
 def _advice(placement: Placement) -> str:
+    """Says what is wasteful or risky about a placement, if anything is."""
     descriptor, view = placement
     if view.size < descriptor.elements:
         return f"a view that keeps a base of {descriptor.base_sizes} alive: clone it"

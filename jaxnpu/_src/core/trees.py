@@ -1,4 +1,7 @@
-"""Trees in which a tensor or a packed sequence is one leaf. To JAX's own functions, their storage is."""
+"""Functions of trees in which a tensor or a packed sequence is one leaf.
+
+JAX's own functions look inside both, and so see a tensor's storage, with its tiles and padding.
+"""
 
 import functools
 from collections.abc import Callable
@@ -25,6 +28,7 @@ Tree = TypeVar("Tree")
 
 
 def is_one_leaf(x: object) -> bool:
+    """Whether it is a tensor or a packed sequence, which are not to be taken apart."""
     return isinstance(x, TensorBase | PackedBase)
 
 
@@ -34,7 +38,7 @@ def is_array(x: object) -> bool:
 
 
 def path_name(path: KeyPath) -> str:
-    """The keys joined by dots, as checkpoints name their tensors."""
+    """Joins the keys of a path by dots, as checkpoints name their tensors."""
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
@@ -79,12 +83,14 @@ def format_cast(
     >>> tree["w"].format.name, isinstance(tree["b"], jax.Array)
     ('FRACTAL_NZ', True)
     """
-    choose, chip = rule if callable(rule) else _wherever_it_fits(rule), parse_chip(chip)
+    choose_format = rule if callable(rule) else _wherever_it_fits(rule)
+    chip = parse_chip(chip)
 
     def cast(path: KeyPath, leaf: Any) -> Any:
-        if is_float0(leaf):
+        if is_float0(leaf) or not (is_array(leaf) or is_one_leaf(leaf)):
             return leaf
-        if not (is_array(leaf) or is_one_leaf(leaf)) or (format := choose(path, leaf)) is None:
+        format = choose_format(path, leaf)
+        if format is None:
             return leaf
         try:
             return _on_data(lambda x: copies.format_cast(x, format, chip=chip), leaf)
@@ -95,20 +101,25 @@ def format_cast(
 
 
 def _wherever_it_fits(format: FormatLike) -> Callable[[KeyPath, Any], FormatLike | None]:
-    check_tensor_layout(layout := Layout.parse(format))
+    """Makes the rule that picks `format` for each array or tensor whose shape it can hold, except scalars."""
+    layout = Layout.parse(format)
+    check_tensor_layout(layout)
 
     def rule(path: KeyPath, leaf: Any) -> FormatLike | None:
-        shape = tuple(leaf.shape) if is_array(leaf) else ()
-        return format if shape and (layout.format == Format.ND or can_hold(layout.format, shape)) else None
+        if not is_array(leaf) or not leaf.shape:
+            return None
+        fits = layout.format == Format.ND or can_hold(layout.format, tuple(leaf.shape))
+        return format if fits else None
 
     return rule
 
 
 def _on_data(f: Callable[..., Any], leaf: Any, *others: Any) -> Any:
-    """`f` of a leaf, or of a packed sequence's data."""
+    """Returns `f(leaf, *others)`. Of packed sequences `f` gets the data, and its result is packed again."""
     if isinstance(leaf, PackedBase):
-        packed: Any = leaf
-        return packed.replace(data=f(packed.data, *(other.data for other in others)))
+        packed: Any = leaf  # `PackedBase` declares none of its members
+        data = f(packed.data, *(other.data for other in others))
+        return packed.replace(data=data)
     return f(leaf, *others)
 
 
@@ -128,6 +139,7 @@ def to_arrays(tree: Tree) -> Tree:
 
 
 def _values(x: Any) -> Any:
+    """Returns a tensor's logical values, on the host if its data is there, and anything else as it is."""
     if not isinstance(x, NpuTensor):
         return x
     return np.asarray(x) if isinstance(x.data, np.ndarray) else x.to_array()
@@ -151,20 +163,19 @@ def like(arrays: Any, reference: Tree) -> Tree:
     """
 
     def put(path: KeyPath, model: Any, leaf: Any) -> Any:
-        name = repr(path_name(path))
-
-        def placed(x: Any, model: Any) -> Any:
-            if isinstance(model, NpuTensor):
-                return refilled(model, as_array(x, name), name)
-            if is_array(model) and np.shape(x) != tuple(model.shape):
-                raise ValueError(
-                    f"{name} has shape {np.shape(x)}, but its reference has {tuple(model.shape)}"
-                )
-            return _values(x)
-
-        return _on_data(placed, leaf, model)
+        place = functools.partial(_placed_like, name=repr(path_name(path)))
+        return _on_data(place, leaf, model)
 
     return jax.tree.map_with_path(put, reference, arrays, is_leaf=is_one_leaf)
+
+
+def _placed_like(x: Any, model: Any, *, name: str) -> Any:
+    """Puts the values of `x` into the placement of `model` if that is a tensor, or leaves them plain."""
+    if isinstance(model, NpuTensor):
+        return refilled(model, as_array(x, name), name)
+    if is_array(model) and np.shape(x) != tuple(model.shape):
+        raise ValueError(f"{name} has shape {np.shape(x)}, but its reference has {tuple(model.shape)}")
+    return _values(x)
 
 
 def logical(optimizer: "optax.GradientTransformation") -> "optax.GradientTransformationExtraArgs":
@@ -186,13 +197,24 @@ def logical(optimizer: "optax.GradientTransformation") -> "optax.GradientTransfo
     library = require("optax", "optax")
     inner = library.with_extra_args_support(optimizer)
 
+    def init(params: Any) -> Any:
+        return inner.init(to_arrays(params))
+
     def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
         extra = to_arrays(extra)
-        if value_fn := extra.get("value_fn"):  # a line search calls the loss with values of its own
-            extra["value_fn"] = functools.wraps(value_fn)(
-                lambda values, **more: value_fn(like(values, params), **more)
-            )
+        if extra.get("value_fn"):  # a line search calls the loss with plain arrays of its own
+            extra["value_fn"] = _taking_arrays(extra["value_fn"], params)
         updates, state = inner.update(to_arrays(gradients), state, to_arrays(params), **extra)
         return like(updates, gradients), state
 
-    return library.GradientTransformationExtraArgs(lambda params: inner.init(to_arrays(params)), update)
+    return library.GradientTransformationExtraArgs(init, update)
+
+
+def _taking_arrays(loss: Callable[..., Any], params: Any) -> Callable[..., Any]:
+    """Wraps a function of a tree such as `params`, so that it takes plain arrays in place of the tensors."""
+
+    @functools.wraps(loss)  # optax reads the signature, to tell which keywords to pass
+    def wrapped(arrays: Any, /, **keywords: Any) -> Any:
+        return loss(like(arrays, params), **keywords)
+
+    return wrapped
