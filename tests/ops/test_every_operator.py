@@ -15,6 +15,13 @@ CASES = all_cases()
 every_case = pytest.mark.parametrize("case", as_parameters(CASES))
 
 
+@pytest.fixture(autouse=True)
+def x64_mode_of_the_case(request):
+    case = request.getfixturevalue("case") if "case" in request.fixturenames else None
+    with jax.enable_x64(case is not None and case.needs_x64):
+        yield
+
+
 def test_every_operator_has_a_quick_case():
     assert {case.function.__name__ for case in CASES if not case.is_slow} == set(npu.ops.__all__)
 
