@@ -1,3 +1,5 @@
-"""The operators of the family "quantisers"."""
+"""The operators that make quantised data, and read it back."""
 
-__all__: list[str] = []
+from jaxnpu._src.ops.packing import convert_weight_to_int4pack, trans_quant_param
+
+__all__ = ["convert_weight_to_int4pack", "trans_quant_param"]
