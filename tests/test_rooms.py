@@ -23,3 +23,9 @@ def test_no_room_uses_anothers_underscored_names():
 
 def test_no_import_hides_behind_sys_modules():
     assert not [file.name for file in SOURCE.rglob("*.py") if "sys.modules" in file.read_text()]
+
+
+def test_only_the_optional_rule_for_checkify_names_jaxs_private_modules():
+    private = re.compile(r"\bjax\._src\b|\bfrom jax import .*\b_src\b")
+    files = [file for file in SOURCE.parent.rglob("*.py") if private.search(file.read_text())]
+    assert files == [SOURCE / "rnn/reporting.py"]
