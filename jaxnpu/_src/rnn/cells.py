@@ -1,4 +1,7 @@
-"""The arithmetic of one step, for LSTM and GRU. Gates are in PyTorch's order."""
+"""The arithmetic of one step, for LSTM and GRU. Gates are in PyTorch's order.
+
+Here and in the rest of this package, I is the size of an input, and H that of the hidden state.
+"""
 
 import abc
 import functools
@@ -12,13 +15,15 @@ from jax.nn import sigmoid
 
 from jaxnpu._src.rnn.weights import GRU_GATES, LSTM_GATES
 
-State = tuple[jax.Array, ...]  # h first
-Gates = list[jax.Array]  # four, each as wide as the state
-Weights = dict[str, jax.Array]
+State = tuple[jax.Array, ...]  # (h, c) for an LSTM, and (h,) for a GRU
+Gates = list[jax.Array]  # GATE_ARRAYS arrays, each [..., H]
+Weights = dict[str, jax.Array]  # of one layer and direction, under names such as "weight_ih"
+
+GATE_ARRAYS = 4  # a GRU has only three gates, but keeps the last in two parts
 
 
 def round_to(x: jax.Array, dtype: np.dtype) -> jax.Array:
-    """float32 values rounded to a 16-bit type. Gradients pass through unrounded."""
+    """Rounds float32 values to `dtype` if that has 16 bits. They stay float32, and gradients stay exact."""
     if dtype.itemsize > 2:
         return x
     return _rounded(x, dtype)
@@ -26,74 +31,94 @@ def round_to(x: jax.Array, dtype: np.dtype) -> jax.Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _rounded(x: jax.Array, dtype: np.dtype) -> jax.Array:
-    # XLA may skip a conversion to bfloat16 and back. reduce_precision would flush float16's subnormals.
-    return jax.lax.reduce_precision(x, 8, 7) if dtype == jnp.bfloat16 else x.astype(dtype).astype(x.dtype)
+    if dtype == jnp.bfloat16:  # XLA may skip a conversion to bfloat16 and back
+        return jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
+    return x.astype(dtype).astype(x.dtype)  # reduce_precision would flush float16's subnormals
 
 
-_rounded.defjvp(lambda dtype, primals, tangents: (_rounded(primals[0], dtype), tangents[0]))
+@_rounded.defjvp
+def _rounded_jvp(
+    dtype: np.dtype, primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    return _rounded(primals[0], dtype), tangents[0]
 
 
 def product(x: jax.Array, weight: jax.Array, bias: jax.Array | None = None) -> jax.Array:
-    """In full precision: a GPU would otherwise round float32 operands to TF32."""
+    """Computes `x @ weight + bias` in full precision. A GPU would otherwise round float32 to TF32."""
     result = jnp.matmul(x, weight, precision="highest")
     return result if bias is None else result + jnp.broadcast_to(bias, result.shape)
 
 
+def input_product(x: jax.Array, weights: Weights) -> jax.Array:
+    """Multiplies inputs [..., I] by their prepared weights, to [..., gates H]."""
+    return product(x, weights["weight_ih"], weights.get("bias_ih"))
+
+
+def state_product(h: jax.Array, weights: Weights) -> jax.Array:
+    """Multiplies hidden states [..., H] by their prepared weights, to [..., gates H]."""
+    return product(h, weights["weight_hh"], weights.get("bias_hh"))
+
+
 @dataclass(frozen=True)
 class Cell(abc.ABC):
-    """A step in three parts: products with the input and with h, four gates from them, and the next state.
+    """One step of a layer, in stages that the engine can run and differentiate one by one.
 
-    `dtype` is the type in which the device stores the state between steps.
+    The input and h are each multiplied by their weights. `sums` combines the two products, `activate` turns
+    the sums into gates, and `advance` applies the gates to the state.
+
+    Attributes:
+      dtype: the type in which the device stores the state between steps.
+      name: that of the layer's public function.
+      gates: how many blocks of H the weights have.
+      adds_products: whether the gates see only the sum of the two products.
     """
 
     dtype: np.dtype
     name: ClassVar[str]
     gates: ClassVar[int]
-    adds_products: ClassVar[bool]  # whether the gates see only the sum of the two products
+    adds_products: ClassVar[bool]
 
     def prepare(self, weights: Weights) -> Weights:
-        """The parameters of one layer and direction, as the steps take them."""
+        """Turns PyTorch's parameters into those that the steps take, where a matrix is [inputs, outputs]."""
         return {name: value.T for name, value in weights.items()}
 
     def step(self, x: jax.Array, state: State, weights: Weights) -> State:
-        gates = self.activate(self.sums(of_input(x, weights), of_state(state[0], weights)))
-        return self.advance(gates, state, weights.get("weight_hr"))
+        """Runs all stages on inputs [..., I], and returns the next state."""
+        sums = self.sums(input_product(x, weights), state_product(state[0], weights))
+        return self.advance(self.activate(sums), state, weights.get("weight_hr"))
 
     @abc.abstractmethod
     def sums(self, of_input: jax.Array, of_state: jax.Array) -> Gates:
-        """What goes into each gate. It is linear in both products."""
+        """Combines the two products into what goes into each gate. This must be linear in both."""
 
     @abc.abstractmethod
-    def activate(self, sums: Gates) -> Gates: ...
+    def activate(self, sums: Gates) -> Gates:
+        """Applies each gate's activation to its sum, element by element."""
 
     @abc.abstractmethod
     def slopes(self, gates: Gates) -> Gates:
-        """The derivative of `activate`, from its results."""
+        """Computes the derivative of `activate` from its results, so that the sums need not be saved."""
 
     @abc.abstractmethod
-    def advance(self, gates: Gates, state: State, projection: jax.Array | None) -> State: ...
-
-
-def of_input(x: jax.Array, weights: Weights) -> jax.Array:
-    return product(x, weights["weight_ih"], weights.get("bias_ih"))
-
-
-def of_state(h: jax.Array, weights: Weights) -> jax.Array:
-    return product(h, weights["weight_hh"], weights.get("bias_hh"))
+    def advance(self, gates: Gates, state: State, projection: jax.Array | None) -> State:
+        """Computes the next state, rounded as it is stored. A `projection` [H, P] narrows h to size P."""
 
 
 class Lstm(Cell):
-    name, gates, adds_products = "lstm", LSTM_GATES, True
+    """Its gates are input, forget, candidate and output: i, f, g and o."""
+
+    name = "lstm"
+    gates = LSTM_GATES
+    adds_products = True
 
     def prepare(self, weights: Weights) -> Weights:
-        """The device takes one bias: the sum, in the input's type."""
         weights = super().prepare(weights)
-        if "bias_hh" in weights:
+        if "bias_hh" in weights:  # the device takes one bias: the sum, in the input's type
             weights["bias_ih"] = round_to(weights["bias_ih"] + weights.pop("bias_hh"), self.dtype)
         return weights
 
     def sums(self, of_input: jax.Array, of_state: jax.Array) -> Gates:
-        return jnp.split(of_input + of_state, 4, axis=-1)
+        return jnp.split(of_input + of_state, LSTM_GATES, axis=-1)
 
     def activate(self, sums: Gates) -> Gates:
         i, f, g, o = sums
@@ -105,28 +130,40 @@ class Lstm(Cell):
 
     def advance(self, gates: Gates, state: State, projection: jax.Array | None) -> State:
         i, f, g, o = gates
-        c = f * state[1] + i * g
+        _, c = state
+        c = f * c + i * g
         h = o * jnp.tanh(c)
-        h = h if projection is None else product(h, projection)
+        if projection is not None:
+            h = product(h, projection)
         return round_to(h, self.dtype), round_to(c, self.dtype)
 
 
 class Gru(Cell):
-    name, gates, adds_products = "gru", GRU_GATES, False
+    """Its gates are reset, update and candidate: r, z and n.
+
+    The reset gate scales only the state's share of the candidate. So the candidate's two products stay apart
+    until `advance`, which also applies its activation.
+    """
+
+    name = "gru"
+    gates = GRU_GATES
+    adds_products = False
 
     def sums(self, of_input: jax.Array, of_state: jax.Array) -> Gates:
-        """The candidate's two products stay apart, since the reset gate scales only one."""
-        (r_x, z_x, n_x), (r_h, z_h, n_h) = (jnp.split(part, 3, axis=-1) for part in (of_input, of_state))
-        return [r_x + r_h, z_x + z_h, n_x, n_h]
+        r_input, z_input, n_input = jnp.split(of_input, GRU_GATES, axis=-1)
+        r_state, z_state, n_state = jnp.split(of_state, GRU_GATES, axis=-1)
+        return [r_input + r_state, z_input + z_state, n_input, n_state]
 
     def activate(self, sums: Gates) -> Gates:
-        return [sigmoid(sums[0]), sigmoid(sums[1]), *sums[2:]]
+        r, z, n_input, n_state = sums
+        return [sigmoid(r), sigmoid(z), n_input, n_state]
 
     def slopes(self, gates: Gates) -> Gates:
-        r, z, *rest = gates
-        return [r * (1 - r), z * (1 - z), *map(jnp.ones_like, rest)]
+        r, z, n_input, n_state = gates
+        return [r * (1 - r), z * (1 - z), jnp.ones_like(n_input), jnp.ones_like(n_state)]
 
     def advance(self, gates: Gates, state: State, projection: jax.Array | None) -> State:
         r, z, n_input, n_state = gates
+        (h,) = state
         n = jnp.tanh(n_input + r * n_state)
-        return (round_to(n + z * (state[0] - n), self.dtype),)
+        return (round_to(n + z * (h - n), self.dtype),)

@@ -1,9 +1,20 @@
-"""One scan for every cell and direction, and its fast gradient.
+"""The loop over time: one scan for every cell and direction, and its fast gradient.
 
-The backward loop leaves the gradients of inputs and weights to large matmuls after it. The reverse direction
-is the same schedule scanned backwards.
+The loop runs K *lanes* side by side for T steps. One lane at one step is a *slot*, which runs one token or is
+idle. The loop carries only the *table*, which has each sequence's state in a row. At each step, a lane reads
+the row of the sequence that it runs, advances that state, and writes it back. A `Route` says which row that
+is. The reverse direction is the same route scanned backwards.
+
+The fast gradient does as little as it can inside a loop. JAX's own gradient of a scan saves many intermediate
+values at each step, and then adds to the gradients of the weights at each step, by products of only K rows.
+But one step needs nothing from the next except the gradient of the state. So the forward loop saves only the
+gates and the states, and the backward loop works out only the gradient of the gates' sums. The gradients of
+the inputs and the weights follow after the loop, by a few large products over all T K slots.
+
+A name that starts with `d_` is the gradient of the loss by that value, and has its shape.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,120 +22,301 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxnpu._src.rnn.cells import Cell, Gates, State, Weights, of_input, of_state, product
+from jaxnpu._src.rnn.cells import (
+    GATE_ARRAYS,
+    Cell,
+    Gates,
+    State,
+    Weights,
+    input_product,
+    product,
+    state_product,
+)
 
-_FEW_LANES, _NARROW, _WIDE = 8, 128, 768 * 256  # see `_products`
-_DISTINCT: dict[str, Any] = {"unique_indices": True, "wrap_negative_indices": False}
+# The sizes at which another form of a step's products becomes the fastest on a CPU.
+_FEW_LANES = 8  # up to this K, the inputs of all steps are multiplied before the loop
+_WIDE = 768 * 256  # past this (I + H) H, joined weights no longer fit the cache
+_NARROW = 128  # past this H, a joined product is made in two halves, which keep two cores busy
+
+# No two lanes have the same row at one step, and every row is in the table.
+_DISTINCT_ROWS: dict[str, Any] = {
+    "mode": "promise_in_bounds",
+    "unique_indices": True,
+    "wrap_negative_indices": False,
+}
 
 
 class Route(NamedTuple):
-    """Which row of the state table each of [T, K] slots reads and writes.
+    """Which row of the table each slot reads and writes. With neither field, lane k always advances row k.
 
-    With `rows`, lanes change sequences, and idle slots use spare rows. Without, lane k keeps row k,
-    and holds its state wherever `active` is false. With neither, every slot is active.
+    At most one field is given. It is [T, K], and inside the loop the [K] of one step.
+
+    Attributes:
+      rows: the row of each slot, where lanes change sequences. An idle slot has a spare row.
+      active: whether each slot runs a token, where lane k keeps row k. An idle slot leaves the row as it is.
     """
 
     rows: jax.Array | None = None
     active: jax.Array | None = None
 
     def read(self, table: State) -> State:
+        """Returns the state of each lane at one step, as parts of [K, H]."""
         if self.rows is None:
             return table
-        return tuple(part.at[self.rows].get(mode="promise_in_bounds", **_DISTINCT) for part in table)
+        return tuple(part.at[self.rows].get(**_DISTINCT_ROWS) for part in table)
 
     def write(self, table: State, state: State) -> State:
+        """Returns the table after one step, given the new state of each lane."""
         pairs = zip(table, state, strict=True)
         if self.rows is not None:
-            return tuple(
-                old.at[self.rows].set(new, mode="promise_in_bounds", **_DISTINCT) for old, new in pairs
-            )
+            return tuple(old.at[self.rows].set(new, **_DISTINCT_ROWS) for old, new in pairs)
         if self.active is not None:
             return tuple(jnp.where(self.active[:, None], new, old) for old, new in pairs)
         return state
 
 
-def _products(
-    cell: Cell, x: jax.Array, weights: Weights
-) -> tuple[jax.Array, Callable[[jax.Array, jax.Array], Gates]]:
-    """What the loop scans over, and the function from one step of that and h to the sums of the gates."""
-    lanes, hidden = x.shape[1], weights["weight_hh"].shape[1] // cell.gates
+class Scanned(NamedTuple):
+    """The results of one layer in one direction."""
 
-    def apart(x: jax.Array, h: jax.Array) -> Gates:
-        return cell.sums(of_input(x, weights), of_state(h, weights))
+    y: jax.Array  # [T, K, H]: the h of each slot, which means nothing in an idle one
+    table: State  # the final state of each sequence
 
+
+def scan(
+    cell: Cell,
+    x: jax.Array,
+    weights: Weights,
+    table: State,
+    route: Route,
+    *,
+    reverse: bool,
+    fast_gradient: bool,
+) -> Scanned:
+    """Runs one layer in one direction.
+
+    Args:
+      cell: the arithmetic of a step.
+      x: [T, K, I], the input of each slot.
+      weights: as `cell.prepare` gives them.
+      table: the initial states, as parts of [rows, H].
+      route: the row of each slot.
+      reverse: whether to run from the last step to the first.
+      fast_gradient: whether to use the gradient that is written here, which has no forward mode.
+    """
+    run = _scan_fast if fast_gradient else _scan_plain
+    return run(cell, reverse, x, weights, table, route)
+
+
+# The products of a step.
+
+
+class _Products(NamedTuple):
+    """One way to get from the inputs and h to the gates' sums."""
+
+    inputs: jax.Array  # [T, K, ...]: what the loop scans over
+    sums: Callable[[jax.Array, jax.Array], Gates]  # from one step of `inputs`, and h
+
+
+def _fastest_products(cell: Cell, x: jax.Array, weights: Weights) -> _Products:
     if not cell.adds_products:  # a GRU cannot join its products, and is slower with the inputs' made ahead
-        return x, apart
-    if lanes <= _FEW_LANES:  # a product of so few rows is slow, so the inputs are multiplied all at once
-        return of_input(x, weights), lambda ahead, h: cell.sums(ahead, of_state(h, weights))
-    if (x.shape[-1] + hidden) * hidden > _WIDE:  # joined weights of that size no longer fit the cache
-        return x, apart
-    # Otherwise x and h are joined. Unless it is narrow, two halves of the product keep two cores busy.
-    count = 1 if hidden <= _NARROW else 2
-    parts = jnp.split(jnp.concatenate([weights["weight_ih"], weights["weight_hh"]]), count, axis=1)
-    biases = jnp.split(weights["bias_ih"], count) if "bias_ih" in weights else [None] * count
+        return _products_apart(cell, x, weights)
+    _, lanes, features = x.shape
+    hidden = weights["weight_hh"].shape[1] // cell.gates
+    if lanes <= _FEW_LANES:
+        return _products_ahead(cell, x, weights)
+    if (features + hidden) * hidden > _WIDE:
+        return _products_apart(cell, x, weights)
+    return _products_joined(x, weights, pieces=1 if hidden <= _NARROW else 2)
 
-    def joined(x: jax.Array, h: jax.Array) -> Gates:
+
+def _products_apart(cell: Cell, x: jax.Array, weights: Weights) -> _Products:
+    """Each step makes two products, one of its inputs and one of h."""
+
+    def sums(x: jax.Array, h: jax.Array) -> Gates:
+        return cell.sums(input_product(x, weights), state_product(h, weights))
+
+    return _Products(x, sums)
+
+
+def _products_ahead(cell: Cell, x: jax.Array, weights: Weights) -> _Products:
+    """All inputs are multiplied at once before the loop, since a product of few rows is slow."""
+
+    def sums(of_input: jax.Array, h: jax.Array) -> Gates:
+        return cell.sums(of_input, state_product(h, weights))
+
+    return _Products(input_product(x, weights), sums)
+
+
+def _products_joined(x: jax.Array, weights: Weights, *, pieces: int) -> _Products:
+    """Each step multiplies [x, h] by both matrices at once, in `pieces` that each make some of the gates."""
+    joined = jnp.concatenate([weights["weight_ih"], weights["weight_hh"]])  # [I + H, 4 H]
+    matrices = jnp.split(joined, pieces, axis=1)
+    # `Lstm.prepare` has added the other bias to this one.
+    biases = jnp.split(weights["bias_ih"], pieces) if "bias_ih" in weights else [None] * pieces
+
+    def sums(x: jax.Array, h: jax.Array) -> Gates:
         both = jnp.concatenate([x, h], axis=-1)
-        sums = (product(both, *pair) for pair in zip(parts, biases, strict=True))
-        return [gate for part in sums for gate in jnp.split(part, 4 // count, axis=-1)]
+        result: Gates = []
+        for matrix, bias in zip(matrices, biases, strict=True):
+            result += jnp.split(product(both, matrix, bias), GATE_ARRAYS // pieces, axis=-1)
+        return result
 
-    return x, joined
+    return _Products(x, sums)
 
 
-def _scan(
+# The forward loop. It carries the table.
+
+
+class _ForwardInput(NamedTuple):
+    """What the forward loop takes at one step."""
+
+    inputs: jax.Array  # [K, ...]: one step of `_Products.inputs`
+    route: Route
+
+
+class _ForwardOutput(NamedTuple):
+    """What the forward loop gives at one step. The scan stacks each array along T."""
+
+    y: jax.Array  # [K, H]
+    gates: jax.Array  # [K, 4 H], side by side, after their activations
+    state: State  # parts of [K, H]: what the lanes read before the step
+
+
+class _Saved(NamedTuple):
+    """What the forward pass keeps for the backward pass."""
+
+    x: jax.Array  # [T, K, I]
+    gates: jax.Array  # [T, K, 4 H]
+    states: State  # parts of [T, K, H]: the state before each slot
+    weights: Weights
+    route: Route
+
+
+def _forward(
     cell: Cell, reverse: bool, x: jax.Array, weights: Weights, table: State, route: Route
-) -> tuple[tuple[jax.Array, State], Any]:
-    inputs, sums = _products(cell, x, weights)
+) -> tuple[Scanned, _Saved]:
+    products = _fastest_products(cell, x, weights)
 
-    def step(table: State, slot: tuple[jax.Array, Route]) -> tuple[State, Any]:
-        x, route = slot
-        state = route.read(table)
-        gates = cell.activate(sums(x, state[0]))
-        new = cell.advance(gates, state, weights.get("weight_hr"))
-        return route.write(table, new), (new[0], jnp.concatenate(gates, axis=-1), state)
+    def step(table: State, now: _ForwardInput) -> tuple[State, _ForwardOutput]:
+        state = now.route.read(table)
+        gates = cell.activate(products.sums(now.inputs, state[0]))
+        new_state = cell.advance(gates, state, weights.get("weight_hr"))
+        table = now.route.write(table, new_state)
+        return table, _ForwardOutput(y=new_state[0], gates=jnp.concatenate(gates, axis=-1), state=state)
 
-    table, (y, gates, states) = lax.scan(step, table, (inputs, route), reverse=reverse)
-    return (y, table), (x, gates, states, weights, route)
-
-
-def scan_plain(cell: Cell, reverse: bool, *arguments: Any) -> tuple[jax.Array, State]:
-    """From the inputs [T, K, I] to the outputs [T, K, H] and the final table."""
-    return _scan(cell, reverse, *arguments)[0]
+    table, outputs = lax.scan(step, table, _ForwardInput(products.inputs, route), reverse=reverse)
+    return Scanned(outputs.y, table), _Saved(x, outputs.gates, outputs.state, weights, route)
 
 
-def _backward(cell: Cell, reverse: bool, saved: Any, cotangents: tuple[jax.Array, State]) -> tuple[Any, ...]:
-    """Each step overwrites its saved gates with the gradient of their sums, to halve the scratch memory."""
-    x, buffer, states, weights, route = saved
-    (d_y, d_table), projection = cotangents, weights.get("weight_hr")
-
-    def sums(x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array:
-        products = of_input(x, weights), of_state(h, weights)
-        return jnp.add(*products) if cell.adds_products else jnp.concatenate(cell.sums(*products), axis=-1)
-
-    to_h = jax.vjp(lambda h: sums(x[0], h, weights), states[0][0])[1]  # linear, so alike at every step
-
-    def step(carry: tuple[Any, ...], slot: Any) -> tuple[tuple[Any, ...], None]:
-        (d_table, d_projection, buffer, saved), (at, following, d_y, state, route) = carry, slot
-        d_new, gates = route.read(d_table), jnp.split(saved, 4, axis=-1)
-        if route.active is not None:
-            d_new = tuple(jnp.where(route.active[:, None], part, 0) for part in d_new)
-        d_gates, d_state, d_step = jax.vjp(cell.advance, gates, state, projection)[1](
-            (d_new[0] + d_y, *d_new[1:])
-        )
-        d_sums = jnp.concatenate(list(map(jnp.multiply, d_gates, cell.slopes(gates))), axis=-1)
-        d_table = route.write(d_table, (d_state[0] + to_h(d_sums)[0], *d_state[1:]))
-        buffer = lax.dynamic_update_index_in_dim(buffer, d_sums, at, 0, allow_negative_indices=False)
-        # The next gates are fetched only after the write, so that XLA can make it in place.
-        saved = lax.dynamic_index_in_dim(buffer, following, keepdims=False, allow_negative_indices=False)
-        return (d_table, jax.tree.map(jnp.add, d_projection, d_step), buffer, saved), None
-
-    steps = jnp.arange(len(x))
-    slots = (steps, jnp.clip(steps + (1 if reverse else -1), 0, len(x) - 1), d_y, states, route)
-    start = (d_table, jax.tree.map(jnp.zeros_like, projection), buffer, buffer[0 if reverse else -1])
-    (d_table, d_projection, d_sums, _), _ = lax.scan(step, start, slots, reverse=not reverse)
-    d_x, d_weights = jax.vjp(lambda x, weights: sums(x, states[0], weights), x, weights)[1](d_sums)
-    return d_x, d_weights if projection is None else d_weights | {"weight_hr": d_projection}, d_table, None
+def _scan_plain(
+    cell: Cell, reverse: bool, x: jax.Array, weights: Weights, table: State, route: Route
+) -> Scanned:
+    """Runs the forward loop for its results alone. The compiler drops what it would have saved."""
+    scanned, _ = _forward(cell, reverse, x, weights, table, route)
+    return scanned
 
 
-scan_fast = jax.custom_vjp(scan_plain, nondiff_argnums=(0, 1))
-scan_fast.defvjp(_scan, _backward)
+# The backward loop. It visits the steps in the opposite order.
+
+
+class _BackwardCarry(NamedTuple):
+    """What the backward loop carries from step to step.
+
+    Attributes:
+      d_table: the gradient by the table, as that was just after the step at hand.
+      d_projection: the gradient by `weight_hr` so far, or None if there is no projection.
+      buffer: [T, K, 4 H]. It starts as the saved gates, and each step overwrites its own with the gradient
+        by their sums. One buffer for both halves the scratch memory.
+      gates: [K, 4 H], the saved gates of the step at hand, already fetched from the buffer.
+    """
+
+    d_table: State
+    d_projection: jax.Array | None
+    buffer: jax.Array
+    gates: jax.Array
+
+
+class _BackwardInput(NamedTuple):
+    """What the backward loop takes at one step."""
+
+    time: jax.Array  # this step's index along T
+    next_time: jax.Array  # that of the step which this loop visits next
+    d_y: jax.Array  # [K, H]
+    state: State  # parts of [K, H]: what the lanes read before the step
+    route: Route
+
+
+def _all_sums(cell: Cell, x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array:
+    """Computes the gates' sums side by side, as [..., 4 H]. The backward pass uses only its gradient."""
+    of_input = input_product(x, weights)
+    of_state = state_product(h, weights)
+    if cell.adds_products:  # spares a split into gates that would only be joined again
+        return jnp.add(of_input, of_state)
+    return jnp.concatenate(cell.sums(of_input, of_state), axis=-1)
+
+
+def _backward_step(
+    cell: Cell,
+    projection: jax.Array | None,
+    sums_to_h: Callable[[jax.Array], tuple[jax.Array]],
+    carry: _BackwardCarry,
+    now: _BackwardInput,
+) -> tuple[_BackwardCarry, None]:
+    """Takes the gradient back through one step. `sums_to_h` takes it from the gates' sums to h."""
+    d_new_state = now.route.read(carry.d_table)
+    gates = jnp.split(carry.gates, GATE_ARRAYS, axis=-1)
+    if now.route.active is not None:  # the new state of an idle slot was thrown away
+        d_new_state = tuple(jnp.where(now.route.active[:, None], part, 0) for part in d_new_state)
+
+    # The new h went both into the table and into y.
+    _, through_advance = jax.vjp(cell.advance, gates, now.state, projection)
+    d_gates, d_state, d_projection = through_advance((d_new_state[0] + now.d_y, *d_new_state[1:]))
+    slopes = cell.slopes(gates)
+    d_sums = jnp.concatenate([d * slope for d, slope in zip(d_gates, slopes, strict=True)], axis=-1)
+
+    # The old h went both into `advance` and into the sums.
+    (d_h,) = sums_to_h(d_sums)
+    d_table = now.route.write(carry.d_table, (d_state[0] + d_h, *d_state[1:]))
+
+    # The next gates are fetched after the write, and carried. If a step read its own gates from the buffer
+    # before the write, XLA would not write in place.
+    buffer = lax.dynamic_update_index_in_dim(carry.buffer, d_sums, now.time, 0, allow_negative_indices=False)
+    next_gates = lax.dynamic_index_in_dim(buffer, now.next_time, keepdims=False, allow_negative_indices=False)
+
+    if projection is not None:
+        d_projection = carry.d_projection + d_projection
+    return _BackwardCarry(d_table, d_projection, buffer, next_gates), None
+
+
+def _backward(
+    cell: Cell, reverse: bool, saved: _Saved, d_scanned: Scanned
+) -> tuple[jax.Array, Weights, State, None]:
+    """Returns the gradients by the inputs, the weights and the initial table. The route has none."""
+    steps = len(saved.x)
+    h = saved.states[0]
+    projection = saved.weights.get("weight_hr")
+    # The sums are linear in h, so the gradient that is taken at the first step serves every step.
+    _, sums_to_h = jax.vjp(lambda h: _all_sums(cell, saved.x[0], h, saved.weights), h[0])
+
+    times = jnp.arange(steps)
+    next_times = jnp.clip(times + (1 if reverse else -1), 0, steps - 1)  # the last fetch is never used
+    inputs = _BackwardInput(times, next_times, d_scanned.y, saved.states, saved.route)
+    start = _BackwardCarry(
+        d_table=d_scanned.table,
+        d_projection=None if projection is None else jnp.zeros_like(projection),
+        buffer=saved.gates,
+        gates=saved.gates[0 if reverse else -1],
+    )
+    step = functools.partial(_backward_step, cell, projection, sums_to_h)
+    end, _ = lax.scan(step, start, inputs, reverse=not reverse)
+
+    # The buffer now holds the gradient by the sums of every slot.
+    _, through_sums = jax.vjp(lambda x, weights: _all_sums(cell, x, h, weights), saved.x, saved.weights)
+    d_x, d_weights = through_sums(end.buffer)
+    if projection is not None:
+        d_weights["weight_hr"] = end.d_projection
+    return d_x, d_weights, end.d_table, None
+
+
+_scan_fast = jax.custom_vjp(_scan_plain, nondiff_argnums=(0, 1))
+_scan_fast.defvjp(_forward, _backward)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxnpu._src.random.threefry.cipher import threefry
 from jaxnpu._src.random.uint64 import U64
 from jaxnpu._src.rnn.cells import Cell, State, round_to
-from jaxnpu._src.rnn.engine import Route, scan_fast, scan_plain
+from jaxnpu._src.rnn.engine import Route, scan
 from jaxnpu._src.rnn.lengths import in_range
 from jaxnpu._src.rnn.reporting import reported
 from jaxnpu._src.rnn.rows import PackedShape, replicated, take_rows
@@ -115,7 +115,6 @@ def _run_lanes(
     dropout: Dropout,
 ) -> tuple[jax.Array, State]:
     cell, architecture = net.cell, net.architecture
-    scan = scan_fast if net.fast_gradient else scan_plain
     params, x, tables = _varying_alike(jax.tree.map(net.wide, (params, x, tables)), route)
     finals: list[State] = []
     for layer in range(architecture.layers):
@@ -126,7 +125,9 @@ def _run_lanes(
             with jax.named_scope(key_of(f"npu.rnn.{cell.name}", layer, reverse)):
                 own = {name: params[key_of(name, layer, reverse)] for name in architecture.shapes_of(layer)}
                 table = tuple(part[len(finals)] for part in tables)
-                y, final = scan(cell, reverse, x, cell.prepare(own), table, route)
+                y, final = scan(
+                    cell, x, cell.prepare(own), table, route, reverse=reverse, fast_gradient=net.fast_gradient
+                )
             outputs.append(y)
             finals.append(final)
         x = jnp.concatenate(outputs, axis=-1)
