@@ -6,16 +6,18 @@ import jax
 import jax.numpy as jnp
 
 from jaxnpu._src.base.arrays import ArrayLike
+from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.core.inputs import as_array
 from jaxnpu._src.rnn.weights import LSTM_GATES, Params, ParamsLike, architecture_of, key_of
 
 GateOrder = Literal["ifjo", "ijfo"]
 
-# Where each order keeps PyTorch's i, f, g and o. j is g. Both permutations are their own inverse.
+# Where each order keeps PyTorch's gates i, f, g and o. CANN's j is PyTorch's g.
 _GATE_ORDERS = {"ifjo": (0, 1, 2, 3), "ijfo": (0, 2, 1, 3)}
 
 
 def _reordered(x: jax.Array, gate_order: GateOrder) -> jax.Array:
+    """Takes [..., 4 H] from PyTorch's order to `gate_order`, or back: each permutation is its own inverse."""
     if gate_order not in _GATE_ORDERS:
         raise ValueError(
             f"gate_order must be 'ifjo' (torch_npu) or 'ijfo' (CANN's default), got {gate_order!r}"
@@ -48,9 +50,10 @@ def to_dynamic_rnn(
     architecture = architecture_of(params, LSTM_GATES)
     if architecture.proj_size:
         raise ValueError("DynamicRNN has no projection, but params has weight_hr_l0")
-    if (key := key_of("weight_ih", layer, reverse)) not in params:
+    key = key_of("weight_ih", layer, reverse=reverse)
+    if key not in params:
         raise ValueError(f"params has no {key}, so there is no such layer or direction")
-    own = {name: as_array(params[key_of(name, layer, reverse)]) for name in architecture.shapes_of(layer)}
+    own = {name: as_array(value) for name, value in architecture.pick(params, layer, reverse=reverse).items()}
     weight = jnp.concatenate([own["weight_ih"], own["weight_hh"]], axis=1).T
     bias = own["bias_ih"] + own["bias_hh"] if architecture.bias else jnp.zeros_like(weight[0])
     return _reordered(weight, gate_order), _reordered(bias, gate_order)
@@ -75,13 +78,10 @@ def from_dynamic_rnn(weight: ArrayLike, bias: ArrayLike | None = None, *, gate_o
     [1.0, 3.0, 2.0, 4.0]
     """
     weight = as_array(weight, "weight")
-    if (
-        weight.ndim != 2
-        or weight.shape[1] % LSTM_GATES
-        or not 0 < weight.shape[1] // LSTM_GATES < len(weight)
-    ):
+    if not _is_joined_matrix(weight.shape):
         raise ValueError(f"weight must have shape [I + H, 4 H], got {weight.shape}")
-    matrix, hidden = _reordered(weight, gate_order).T, weight.shape[1] // LSTM_GATES
+    hidden = weight.shape[1] // LSTM_GATES
+    matrix = _reordered(weight, gate_order).T
     params = {"weight_ih_l0": matrix[:, :-hidden], "weight_hh_l0": matrix[:, -hidden:]}
     if bias is None:
         return params
@@ -89,3 +89,11 @@ def from_dynamic_rnn(weight: ArrayLike, bias: ArrayLike | None = None, *, gate_o
     if bias.shape != weight.shape[1:]:
         raise ValueError(f"bias must have shape {weight.shape[1:]}, got {bias.shape}")
     return params | {"bias_ih_l0": _reordered(bias, gate_order), "bias_hh_l0": jnp.zeros_like(bias)}
+
+
+def _is_joined_matrix(shape: Shape) -> bool:
+    """Whether the shape is [I + H, 4 H] for some I and H of at least 1."""
+    if len(shape) != 2:
+        return False
+    rows, columns = shape
+    return columns % LSTM_GATES == 0 and 0 < columns // LSTM_GATES < rows

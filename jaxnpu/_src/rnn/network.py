@@ -122,8 +122,8 @@ def _run_lanes(
             x = round_to(_dropped(x, tokens, layer - 1, *dropout), cell.dtype)
         outputs = []
         for reverse in (False, True)[: architecture.directions]:
-            with jax.named_scope(key_of(f"npu.rnn.{cell.name}", layer, reverse)):
-                own = {name: params[key_of(name, layer, reverse)] for name in architecture.shapes_of(layer)}
+            with jax.named_scope(key_of(f"npu.rnn.{cell.name}", layer, reverse=reverse)):
+                own = architecture.pick(params, layer, reverse=reverse)
                 table = tuple(part[len(finals)] for part in tables)
                 y, final = scan(
                     cell, x, cell.prepare(own), table, route, reverse=reverse, fast_gradient=net.fast_gradient

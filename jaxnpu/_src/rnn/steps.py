@@ -75,7 +75,7 @@ def gru_cell(params: ParamsLike, x: ArrayLike, state: ArrayLike | None = None) -
 
 def _run(kind: type[Cell], params: ParamsLike, x: ArrayLike, state: Sequence[ArrayLike] | None) -> list[Any]:
     if isinstance(params, Mapping) and "weight_ih" in params:
-        params = {key_of(name, 0, False): value for name, value in params.items()}
+        params = {key_of(name): value for name, value in params.items()}
     architecture, values = architecture_of(params, kind.gates), as_array(x)
     if architecture.layers * architecture.directions > 1:
         raise ValueError(f"a cell has one layer and one direction; call {kind.name} for these params")
@@ -83,7 +83,7 @@ def _run(kind: type[Cell], params: ParamsLike, x: ArrayLike, state: Sequence[Arr
     if values.ndim not in (1, 2) or values.shape[-1] != architecture.input_size:
         raise ValueError(f"x must be [B, I] or [I], with I = {architecture.input_size}; got {values.shape}")
     net = Network(kind(values.dtype), architecture, False)
-    weights = {name: as_array(params[key_of(name, 0, False)], name) for name in architecture.shapes_of(0)}
+    weights = {name: as_array(params[key_of(name)], name) for name in architecture.shapes_of(0)}
     return [
         in_kind_of(x, part) for part in _step(net, weights, values, as_state(net, state, values.shape[:-1]))
     ]
