@@ -1,7 +1,4 @@
-"""The arithmetic of one step, for LSTM and GRU. Gates are in PyTorch's order.
-
-Here and in the rest of this package, I is the size of an input, and H that of the hidden state.
-"""
+"""The arithmetic of one step, for LSTM and GRU. Gates are in PyTorch's order."""
 
 import abc
 import functools

@@ -8,8 +8,9 @@ import numpy as np
 from jaxnpu._src.base.arrays import ArrayLike
 from jaxnpu._src.core.inputs import as_array
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.rnn.calls import Gradient, as_dropout, as_pair, run_layers
+from jaxnpu._src.rnn.calls import Gradient, check_pair, run_layers
 from jaxnpu._src.rnn.cells import Gru, Lstm
+from jaxnpu._src.rnn.dropout import as_dropout
 from jaxnpu._src.rnn.lengths import as_counts
 from jaxnpu._src.rnn.packed import PackedSequence, in_kind_of
 from jaxnpu._src.rnn.weights import ParamsLike
@@ -93,8 +94,16 @@ def lstm(
     >>> y.data.shape, h.shape
     ((14, 16), (1, 3, 16))
     """
+    check_pair(state)
     y, (h, c) = run_layers(
-        Lstm, params, x, as_pair(state), lengths, batch_first, as_dropout(dropout, key), gradient
+        Lstm,
+        params,
+        x,
+        state,
+        lengths=lengths,
+        batch_first=batch_first,
+        dropout=as_dropout(dropout, key),
+        gradient=gradient,
     )
     return y, (h, c)
 
@@ -169,8 +178,17 @@ def gru(
     >>> y.shape, h.shape
     ((6, 32), (2, 16))
     """
-    start = None if state is None else (state,)
-    y, (h,) = run_layers(Gru, params, x, start, lengths, batch_first, as_dropout(dropout, key), gradient)
+    parts = None if state is None else (state,)
+    y, (h,) = run_layers(
+        Gru,
+        params,
+        x,
+        parts,
+        lengths=lengths,
+        batch_first=batch_first,
+        dropout=as_dropout(dropout, key),
+        gradient=gradient,
+    )
     return y, h
 
 
@@ -226,15 +244,24 @@ def lstm_kernel(
     >>> [npu.rnn.lstm_kernel(params, jnp.ones((18, 2)), s)[0].shape for s in (sizes, npu.tensor(sizes))]
     [(18, 16), (6, 3, 16)]
     """
-    sizes, values = as_counts(batch_sizes, "batch_sizes"), as_array(data, "data")
+    packed = _as_npu_batch(data, batch_sizes, capacity)
+    packed_y, (h, c) = lstm(params, packed, state, gradient=gradient)
+    y = packed_y.data
+    if isinstance(batch_sizes, NpuTensor):
+        y = y.reshape(len(packed.batch_sizes), len(packed.sorted_indices), -1)
+    return in_kind_of(data, y), in_kind_of(data, h), in_kind_of(data, c)
+
+
+def _as_npu_batch(data: ArrayLike, batch_sizes: ArrayLike, capacity: int | None) -> PackedSequence[jax.Array]:
+    """Wraps the operator's data [T B, I] and batch sizes [T] as a batch that is already sorted."""
+    sizes = as_counts(batch_sizes, "batch_sizes")
+    values = as_array(data, "data")
     if values.ndim != 2:
         raise ValueError(f"data must be [T*B, I], got shape {values.shape}")
-    steps, batch = len(sizes), max(1, len(values) // len(sizes))
+    # B comes from the rows, since the first batch size may be traced, and leaves out empty sequences.
+    batch = max(1, len(values) // len(sizes))
     if isinstance(sizes, np.ndarray) and sizes[0] > 0:
-        batch = max(batch, int(sizes[0]))  # the first step lacks the sequences that are empty
+        batch = max(batch, int(sizes[0]))  # so that an error about too few rows names the right number
         if capacity is None:
             capacity = max(1, int(sizes.sum()))
-    packed = PackedSequence(values, sizes, np.arange(batch), layout="npu", capacity=capacity)
-    y, (h, c) = lstm(params, packed, state, gradient=gradient)
-    rows = y.data.reshape(steps, batch, -1) if isinstance(batch_sizes, NpuTensor) else y.data
-    return in_kind_of(data, rows), in_kind_of(data, h), in_kind_of(data, c)
+    return PackedSequence(values, sizes, np.arange(batch), layout="npu", capacity=capacity)

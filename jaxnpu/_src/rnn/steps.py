@@ -1,7 +1,7 @@
 """One step of an LSTM or a GRU, for loops that users write themselves, such as a decoder's."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, overload
 
 import jax
@@ -9,7 +9,7 @@ import jax
 from jaxnpu._src.base.arrays import ArrayLike
 from jaxnpu._src.core.inputs import as_array
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.rnn.calls import as_pair, as_state, check_input_type
+from jaxnpu._src.rnn.calls import StateLike, as_state, check_input_type, check_pair
 from jaxnpu._src.rnn.cells import Cell, Gru, Lstm, State, Weights
 from jaxnpu._src.rnn.layers import LstmState
 from jaxnpu._src.rnn.network import Network
@@ -44,7 +44,8 @@ def lstm_cell(params: ParamsLike, x: ArrayLike, state: LstmState | None = None) 
     >>> h.shape
     (3, 16)
     """
-    h, c = _run(Lstm, params, x, as_pair(state))
+    check_pair(state)
+    h, c = _run_cell(Lstm, params, x, state)
     return h, c
 
 
@@ -70,27 +71,35 @@ def gru_cell(params: ParamsLike, x: ArrayLike, state: ArrayLike | None = None) -
     >>> npu.rnn.gru_cell(npu.rnn.init_gru(jax.random.key(0), 2, 16), jnp.ones(2)).shape
     (16,)
     """
-    return _run(Gru, params, x, None if state is None else (state,))[0]
+    (h,) = _run_cell(Gru, params, x, None if state is None else (state,))
+    return h
 
 
-def _run(kind: type[Cell], params: ParamsLike, x: ArrayLike, state: Sequence[ArrayLike] | None) -> list[Any]:
-    if isinstance(params, Mapping) and "weight_ih" in params:
+def _run_cell(
+    kind: type[Cell], params: ParamsLike, x: ArrayLike, state: StateLike
+) -> list[NpuTensor | jax.Array]:
+    """Does the work of `lstm_cell` and `gru_cell`, and returns the parts of the next state."""
+    if isinstance(params, Mapping) and "weight_ih" in params:  # the keys of PyTorch's cells name no layer
         params = {key_of(name): value for name, value in params.items()}
-    architecture, values = architecture_of(params, kind.gates), as_array(x)
+    architecture = architecture_of(params, kind.gates)
+    values = as_array(x)
     if architecture.layers * architecture.directions > 1:
         raise ValueError(f"a cell has one layer and one direction; call {kind.name} for these params")
     check_input_type(values)
     if values.ndim not in (1, 2) or values.shape[-1] != architecture.input_size:
         raise ValueError(f"x must be [B, I] or [I], with I = {architecture.input_size}; got {values.shape}")
-    net = Network(kind(values.dtype), architecture, False)
-    weights = {name: as_array(params[key_of(name)], name) for name in architecture.shapes_of(0)}
-    return [
-        in_kind_of(x, part) for part in _step(net, weights, values, as_state(net, state, values.shape[:-1]))
-    ]
+
+    net = Network(kind(values.dtype), architecture, fast_gradient=False)
+    own = architecture.pick(params, layer=0, reverse=False)
+    weights = {name: as_array(value, name) for name, value in own.items()}
+    next_state = _step(net, weights, values, as_state(net, state, values.shape[:-1]))
+    return [in_kind_of(x, part) for part in next_state]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 @jax.named_scope("npu.rnn.cell")
 def _step(net: Network, weights: Weights, x: jax.Array, state: State) -> State:
-    weights, x, state = jax.tree.map(net.wide, (weights, x, state))
-    return tuple(part.astype(net.cell.dtype) for part in net.cell.step(x, state, net.cell.prepare(weights)))
+    """Advances a state of [..., H] by the inputs [..., I], and rounds as a layer does."""
+    weights, x, state = jax.tree.map(net.widened, (weights, x, state))
+    next_state = net.cell.step(x, state, net.cell.prepare(weights))
+    return tuple(part.astype(net.cell.dtype) for part in next_state)
