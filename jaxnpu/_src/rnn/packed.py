@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
-from typing import Any, Generic, overload
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, overload
 
 import jax
 import numpy as np
 from typing_extensions import TypeVar
 
-from jaxnpu._src.base.arrays import ArrayLike, PackedBase, to_numpy
+from jaxnpu._src.base.arrays import AnyArray, ArrayLike, PackedBase, to_numpy
 from jaxnpu._src.base.shapes import as_int
 from jaxnpu._src.core.checkpoints import register_for_checkpoints
 from jaxnpu._src.core.inputs import as_array, as_array_or_ids, is_concrete
@@ -18,7 +19,14 @@ from jaxnpu._src.rnn.lengths import as_counts, check_batch_sizes
 from jaxnpu._src.rnn.rows import PackedLayout, PackedShape, check_layout, lengths_of, mask_of, relaid
 
 _Data = TypeVar("_Data", bound=NpuTensor | jax.Array, default=NpuTensor | jax.Array, covariant=True)
-_LEAVES = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
+
+
+class Ordering(NamedTuple):
+    """The leaves of a `PackedSequence` besides its data. Together they say which token is in which row."""
+
+    batch_sizes: jax.Array  # [T]
+    sorted_indices: jax.Array  # [B]: the *order*, which has the caller's index of each rank
+    unsorted_indices: jax.Array  # [B]: the *ranks*, one for each of the caller's sequences
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -78,14 +86,7 @@ class PackedSequence(PackedBase, Generic[_Data]):
     ) -> None:
         check_layout(layout)
         sizes = as_counts(batch_sizes, "batch_sizes")
-        if sorted_indices is not None:
-            order = as_counts(sorted_indices, "sorted_indices")
-            if isinstance(order, np.ndarray) and not np.array_equal(np.sort(order), np.arange(order.size)):
-                raise ValueError(f"sorted_indices must be a permutation, got {order}")
-        elif isinstance(sizes, np.ndarray):
-            order = np.arange(max(sizes[0], 1))
-        else:
-            raise ValueError("batch_sizes is traced, so sorted_indices is needed to tell the batch size")
+        order = _as_order(sorted_indices, sizes)
         if unsorted_indices is not None:
             _check_inverse(as_counts(unsorted_indices, "unsorted_indices"), order)
         fields = {
@@ -96,8 +97,8 @@ class PackedSequence(PackedBase, Generic[_Data]):
             "layout": layout,
             "capacity": None if capacity is None else as_int(capacity, "capacity", at_least=0),
         }
-        vars(self).update(fields)
-        packed_shape(self)
+        vars(self).update(fields)  # the class is frozen
+        packed_shape(self)  # raises unless the fields fit each other
 
     @property
     def lengths(self) -> jax.Array:
@@ -156,89 +157,24 @@ class PackedSequence(PackedBase, Generic[_Data]):
         old = packed_shape(self)
         new = PackedShape.of(layout, old.steps, old.batch, old.capacity)
         data = in_kind_of(self.data, relaid(as_array(self.data), self.batch_sizes, old, new))
-        return assemble(
-            data, self.batch_sizes, self.sorted_indices, self.unsorted_indices, layout, old.capacity
-        )
+        return assemble(data, _ordering_of(self), layout=layout, capacity=old.capacity)
 
 
 def as_packed(packed: Any) -> PackedSequence[Any]:
-    """A packed sequence of this package or of PyTorch, as one of this package."""
+    """Takes a packed sequence of this package or of PyTorch, and returns one of this package."""
     if not hasattr(packed, "batch_sizes"):
         raise TypeError(f"packed must be a PackedSequence, got {type(packed).__name__}")
     return packed if isinstance(packed, PackedSequence) else PackedSequence(*packed)
 
 
-def _as_data(data: ArrayLike) -> NpuTensor | jax.Array:
-    return data if isinstance(data, NpuTensor) else as_array_or_ids(data, "data")
-
-
-def _check_inverse(ranks: jax.Array | np.ndarray, order: jax.Array | np.ndarray) -> None:
-    if ranks.shape != order.shape or (is_concrete((ranks, order)) and (ranks != order.argsort()).any()):
-        raise ValueError(f"unsorted_indices must undo sorted_indices, which is {order}; got {ranks}")
-
-
-def as_leaf(counts: ArrayLike) -> jax.Array:
-    """Known counts stay known inside jit, where they can still be checked."""
-    with jax.ensure_compile_time_eval():
-        return as_array(counts, "counts", np.int32)
-
-
-def assemble(*fields: object) -> PackedSequence[Any]:
-    """A packed sequence from all its fields in order, unchecked."""
-    packed = object.__new__(PackedSequence)
-    vars(packed).update(zip((*_LEAVES, "layout", "capacity"), fields, strict=True))
-    return packed
-
-
-def with_data(packed: PackedSequence, data: NpuTensor | jax.Array) -> PackedSequence:
-    return assemble(data, *(getattr(packed, name) for name in _LEAVES[1:]), packed.layout, packed.capacity)
-
-
-jax.tree_util.register_pytree_with_keys(
-    PackedSequence,
-    lambda p: (
-        [(jax.tree_util.GetAttrKey(name), getattr(p, name)) for name in _LEAVES],
-        (p.layout, p.capacity),
-    ),
-    lambda static, leaves: assemble(*leaves, *static),
-)
-
-
-def _state(packed: PackedSequence) -> dict[str, Any]:
-    return {name: to_numpy(getattr(packed, name)) for name in _LEAVES} | {"layout": packed.layout}
-
-
-def _restored(target: PackedSequence, state: dict[str, Any]) -> PackedSequence:
-    if (state["layout"], state["data"].shape) != (target.layout, target.data.shape):
-        raise ValueError(
-            f"the checkpoint has {state['layout']} data of shape {state['data'].shape}, "
-            f"but its batch has {target.layout} data of shape {target.data.shape}"
-        )
-    data: Any = as_array(state["data"], "data")
-    data = refilled(target.data, data, "data") if isinstance(target.data, NpuTensor) else data
-    capacity = max(target.capacity or len(data), int(state["batch_sizes"].sum()))
-    return assemble(
-        data, *(as_leaf(state[name]) for name in _LEAVES[1:]), target.layout, target.capacity and capacity
-    )
-
-
-register_for_checkpoints(
-    PackedSequence,
-    static=(lambda static: json.dumps(static).encode(), lambda text: tuple(json.loads(text))),
-    state=(_state, _restored),
-)
-
-
-def in_kind_of(x: object, values: jax.Array) -> NpuTensor | jax.Array:
-    """Outputs are tensors when the input was one."""
-    return from_values(values) if isinstance(x, NpuTensor) else values
-
-
 def packed_shape(packed: PackedSequence) -> PackedShape:
-    sizes, shape = as_counts(packed.batch_sizes, "batch_sizes"), packed.data.shape
-    if not shape:
+    """Returns what is known of a batch at trace time, and raises if its fields do not fit each other."""
+    sizes = as_counts(packed.batch_sizes, "batch_sizes")
+    if not packed.data.shape:
         raise ValueError("data must have a row for each token, got a scalar")
-    steps, batch, count = len(sizes), len(packed.sorted_indices), shape[0]
+    steps = len(sizes)
+    batch = len(packed.sorted_indices)
+    count = packed.data.shape[0]
     if packed.layout == "npu" and count != steps * batch:
         raise ValueError(
             f"data in the NPU layout has T*B = {steps}*{batch} = {steps * batch} rows, got {count}; "
@@ -247,9 +183,124 @@ def packed_shape(packed: PackedSequence) -> PackedShape:
     capacity = min(packed.capacity or count, count)
     if isinstance(sizes, np.ndarray):
         check_batch_sizes(sizes, batch, capacity)
-        if packed.layout == "compact" and packed.capacity is None and 0 < sizes.sum() < count:
+        may_have_spare_rows = packed.layout == "npu" or packed.capacity is not None
+        if not may_have_spare_rows and 0 < sizes.sum() < count:
             raise ValueError(
                 f"data has {count} rows for {sizes.sum()} tokens: pass layout='npu' if it was packed on an "
                 "NPU, or a capacity if the last rows are spare"
             )
     return PackedShape(packed.layout, steps, batch, capacity, count)
+
+
+def _as_data(data: ArrayLike) -> NpuTensor | jax.Array:
+    return data if isinstance(data, NpuTensor) else as_array_or_ids(data, "data")
+
+
+def _as_order(sorted_indices: ArrayLike | None, sizes: AnyArray) -> AnyArray:
+    """Checks a user's `sorted_indices`. Without them, the sequences are taken to be sorted already."""
+    if sorted_indices is None:
+        if not isinstance(sizes, np.ndarray):
+            raise ValueError("batch_sizes is traced, so sorted_indices is needed to tell the batch size")
+        return np.arange(max(sizes[0], 1))
+    order = as_counts(sorted_indices, "sorted_indices")
+    if isinstance(order, np.ndarray) and not np.array_equal(np.sort(order), np.arange(order.size)):
+        raise ValueError(f"sorted_indices must be a permutation, got {order}")
+    return order
+
+
+def _check_inverse(ranks: AnyArray, order: AnyArray) -> None:
+    fits = ranks.shape == order.shape
+    if fits and is_concrete((ranks, order)):
+        fits = np.array_equal(ranks, order.argsort())
+    if not fits:
+        raise ValueError(f"unsorted_indices must undo sorted_indices, which is {order}; got {ranks}")
+
+
+def as_leaf(counts: ArrayLike) -> jax.Array:
+    """Converts counts to int32. Known ones stay known inside jit, where they can then still be checked."""
+    with jax.ensure_compile_time_eval():
+        return as_array(counts, "counts", np.int32)
+
+
+def in_kind_of(x: object, values: jax.Array) -> NpuTensor | jax.Array:
+    """Returns the output `values` as a tensor if the input `x` is one, and otherwise as they are."""
+    return from_values(values) if isinstance(x, NpuTensor) else values
+
+
+def assemble(
+    data: NpuTensor | jax.Array, ordering: Sequence[jax.Array], *, layout: PackedLayout, capacity: int | None
+) -> PackedSequence[Any]:
+    """Makes a batch from its data and the fields of an `Ordering`.
+
+    Nothing is checked, since JAX's transformations put any kind of object in the place of a leaf.
+    """
+    batch_sizes, sorted_indices, unsorted_indices = ordering
+    packed = object.__new__(PackedSequence)
+    vars(packed).update(
+        data=data,
+        batch_sizes=batch_sizes,
+        sorted_indices=sorted_indices,
+        unsorted_indices=unsorted_indices,
+        layout=layout,
+        capacity=capacity,
+    )
+    return packed
+
+
+def _ordering_of(packed: PackedSequence) -> Ordering:
+    return Ordering(packed.batch_sizes, packed.sorted_indices, packed.unsorted_indices)
+
+
+def with_data(packed: PackedSequence, data: NpuTensor | jax.Array) -> PackedSequence:
+    """Does what `replace` does, without its checks."""
+    return assemble(data, _ordering_of(packed), layout=packed.layout, capacity=packed.capacity)
+
+
+# The pytree.
+
+_LEAVES = ("data", *Ordering._fields)
+_Static = tuple[PackedLayout, int | None]  # the layout and the capacity; exported programs hold it as JSON
+
+
+def _flatten(packed: PackedSequence) -> tuple[list[tuple[Any, Any]], _Static]:
+    leaves = [(jax.tree_util.GetAttrKey(name), getattr(packed, name)) for name in _LEAVES]
+    return leaves, (packed.layout, packed.capacity)
+
+
+def _unflatten(static: _Static, leaves: Any) -> PackedSequence:
+    layout, capacity = static
+    data, *ordering = leaves
+    return assemble(data, ordering, layout=layout, capacity=capacity)
+
+
+jax.tree_util.register_pytree_with_keys(PackedSequence, _flatten, _unflatten)
+
+
+# Checkpoints.
+
+
+def _to_state(packed: PackedSequence) -> dict[str, Any]:
+    return {name: to_numpy(getattr(packed, name)) for name in _LEAVES} | {"layout": packed.layout}
+
+
+def _from_state(target: PackedSequence, state: dict[str, Any]) -> PackedSequence:
+    """Restores a batch that Flax saved. Its data is held as that of `target` is."""
+    if state["layout"] != target.layout or state["data"].shape != target.data.shape:
+        raise ValueError(
+            f"the checkpoint has {state['layout']} data of shape {state['data'].shape}, "
+            f"but its batch has {target.layout} data of shape {target.data.shape}"
+        )
+    values = as_array(state["data"], "data")
+    data = refilled(target.data, values, "data") if isinstance(target.data, NpuTensor) else values
+    capacity = target.capacity
+    if capacity:  # it is not saved, and the saved batch may have more tokens than the target allows for
+        capacity = max(capacity, int(state["batch_sizes"].sum()))
+    ordering = [as_leaf(state[name]) for name in Ordering._fields]
+    return assemble(data, ordering, layout=target.layout, capacity=capacity)
+
+
+register_for_checkpoints(
+    PackedSequence,
+    static=(lambda static: json.dumps(static).encode(), lambda text: tuple(json.loads(text))),
+    state=(_to_state, _from_state),
+)

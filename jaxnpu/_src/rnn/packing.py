@@ -12,8 +12,17 @@ from jaxnpu._src.base.dtypes import uninitialised
 from jaxnpu._src.base.shapes import as_int
 from jaxnpu._src.core.inputs import as_array, as_array_or_ids, is_concrete
 from jaxnpu._src.core.tensor import NpuTensor
-from jaxnpu._src.rnn.lengths import as_lengths, conjugate, in_range
-from jaxnpu._src.rnn.packed import PackedSequence, as_leaf, as_packed, assemble, in_kind_of, packed_shape
+from jaxnpu._src.rnn.lengths import BAD, as_lengths, conjugate, in_range
+from jaxnpu._src.rnn.packed import (
+    Ordering,
+    PackedSequence,
+    as_leaf,
+    as_packed,
+    assemble,
+    in_kind_of,
+    packed_shape,
+    with_data,
+)
 from jaxnpu._src.rnn.reporting import reported
 from jaxnpu._src.rnn.rows import PackedLayout, PackedShape, check_layout, lengths_of, replicated, take_rows
 
@@ -72,46 +81,67 @@ def pack_padded_sequence(
     capacity = None if capacity is None else as_int(capacity, "capacity", at_least=1)
     if values.ndim < 2 or 0 in values.shape[:2]:
         raise ValueError(f"x must be [T, B, ...], and neither axis may be empty; got {values.shape}")
-    steps, batch = values.shape[1::-1] if batch_first else values.shape[:2]
+    if batch_first:
+        batch, steps = values.shape[:2]
+    else:
+        steps, batch = values.shape[:2]
     lengths = as_lengths(lengths, steps, batch, capacity)
-    if isinstance(lengths, np.ndarray) and capacity is None:
-        steps, capacity = max(1, int(lengths.max())), int(lengths.sum())
-    rows = PackedShape.of(layout, steps, batch, steps * batch if capacity is None else capacity)
-    if isinstance(lengths, np.ndarray) and is_concrete(values) and not isinstance(x, jax.Array | NpuTensor):
-        return pack_on_host(np.asarray(values).swapaxes(0, int(bool(batch_first))), lengths, rows)
-    return pack(values, lengths, rows, bool(batch_first), x)
+
+    if capacity is None and isinstance(lengths, np.ndarray):  # PyTorch's exact shapes
+        steps = max(1, int(lengths.max()))
+        capacity = int(lengths.sum())
+    elif capacity is None:
+        capacity = steps * batch
+    shape = PackedShape.of(layout, steps, batch, capacity)
+
+    is_on_host = is_concrete(values) and not isinstance(x, jax.Array | NpuTensor)
+    if is_on_host and isinstance(lengths, np.ndarray):
+        padded = np.asarray(values)
+        return pack_on_host(padded.swapaxes(0, 1) if batch_first else padded, lengths, shape)
+    packed = pack_on_device(values, lengths, shape, batch_first=bool(batch_first))
+    return with_data(packed, in_kind_of(x, packed.data))
 
 
-def pack(
-    values: jax.Array, lengths: AnyArray, rows: PackedShape, batch_first: bool, kind: object
-) -> PackedSequence:
-    data, *order = _pack(values, lengths, rows, batch_first)
-    return assemble(in_kind_of(kind, data), *order, rows.layout, rows.capacity)
-
-
-def pack_on_host(x: np.ndarray, lengths: np.ndarray, rows: PackedShape) -> PackedSequence[jax.Array]:
-    """What `_pack` gives for [T, B, ...], with nothing to compile when the shapes change."""
+def pack_on_host(x: np.ndarray, lengths: np.ndarray, shape: PackedShape) -> PackedSequence[jax.Array]:
+    """Packs [T, B, ...] as `pack_on_device` does, but with NumPy, so that a new shape compiles nothing."""
     order = np.argsort(-lengths, kind="stable")
-    real = np.arange(rows.steps)[:, None] < lengths[order]
-    data = np.zeros((rows.count, *x.shape[2:]), x.dtype)
-    kept = x[: rows.steps, order][real | (rows.layout == "npu")]
+    real = np.arange(shape.steps)[:, None] < lengths[order]  # [T, B], by step and rank
+    has_row = real | (shape.layout == "npu")  # that layout keeps the padding
+    kept = x[: shape.steps, order][has_row]
+    data = np.zeros((shape.count, *x.shape[2:]), x.dtype)
     data[: len(kept)] = kept
-    counts = map(as_leaf, (real.sum(axis=1), order, order.argsort()))
-    return assemble(jax.device_put(data), *counts, rows.layout, rows.capacity)
+    ordering = Ordering(as_leaf(real.sum(axis=1)), as_leaf(order), as_leaf(order.argsort()))
+    return assemble(jax.device_put(data), ordering, layout=shape.layout, capacity=shape.capacity)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+def pack_on_device(
+    x: jax.Array, lengths: AnyArray, shape: PackedShape, *, batch_first: bool
+) -> PackedSequence[jax.Array]:
+    """Packs [T, B, ...], or [B, T, ...] with `batch_first`. Both `x` and `lengths` [B] may be traced."""
+    data, ordering = _pack(x, lengths, shape, batch_first=batch_first)
+    return assemble(data, ordering, layout=shape.layout, capacity=shape.capacity)
+
+
+@functools.partial(jax.jit, static_argnames=("shape", "batch_first"))
 @jax.named_scope("npu.rnn.pack")
-def _pack(x: jax.Array, lengths: jax.Array, rows: PackedShape, batch_first: bool) -> tuple[jax.Array, ...]:
+def _pack(
+    x: jax.Array, lengths: jax.Array, shape: PackedShape, *, batch_first: bool
+) -> tuple[jax.Array, Ordering]:
+    """Sorts the sequences, and then gathers each row's token from the flattened batch."""
     x, lengths = replicated((x, lengths))
     order = jnp.argsort(-lengths, stable=True).astype(np.int32)
-    sizes = conjugate(lengths, rows.steps)
-    sizes = jnp.where(reported(rows.is_sound(sizes) & in_range(lengths, rows.steps)), sizes, -1)
-    step, rank, real = rows.tokens(sizes)
-    sequence = order[jnp.minimum(rank, rows.batch - 1)]
-    source = sequence * x.shape[1] + step if batch_first else step * x.shape[1] + sequence
-    data = take_rows(x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), source, real | (rows.layout == "npu"))
-    return data, sizes, order, jnp.argsort(order).astype(np.int32)
+    sizes = conjugate(lengths, shape.steps)
+    sound = reported(shape.is_sound(sizes) & in_range(lengths, shape.steps))
+    sizes = jnp.where(sound, sizes, BAD)
+
+    step, rank, real = shape.tokens(sizes)
+    sequence = order[jnp.minimum(rank, shape.batch - 1)]  # the rank of a spare row may be too large
+    outer, inner = (sequence, step) if batch_first else (step, sequence)
+    source = outer * x.shape[1] + inner
+    flat = x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+    data = take_rows(flat, source, real | (shape.layout == "npu"))  # that layout keeps the padding
+    ranks = jnp.argsort(order).astype(np.int32)
+    return data, Ordering(sizes, order, ranks)
 
 
 def pad_packed_sequence(
@@ -143,33 +173,40 @@ def pad_packed_sequence(
     ([[1, 2], [-1, 3]], [1, 2])
     """
     packed = as_packed(packed)
-    rows, data = packed_shape(packed), as_array(packed.data, "data")
-    longest = (
-        np.count_nonzero(np.asarray(packed.batch_sizes)) if is_concrete(packed.batch_sizes) else rows.steps
-    )
-    steps = (
-        rows.steps if total_length is None else as_int(total_length, "total_length", at_least=int(longest))
-    )
+    shape = packed_shape(packed)
+    data = as_array(packed.data, "data")
+    sizes = packed.batch_sizes
+    steps = shape.steps
+    if total_length is not None:
+        longest = int(np.count_nonzero(np.asarray(sizes))) if is_concrete(sizes) else shape.steps
+        steps = as_int(total_length, "total_length", at_least=longest)
     fill = as_array(padding_value, "padding_value", data.dtype)
-    x, lengths = _pad(data, packed.batch_sizes, packed.unsorted_indices, fill, rows, steps, bool(batch_first))
-    return cast(_Data, in_kind_of(packed.data, x)), lengths
+    padded, lengths = _pad(
+        data, sizes, packed.unsorted_indices, fill, shape=shape, steps=steps, batch_first=bool(batch_first)
+    )
+    return cast(_Data, in_kind_of(packed.data, padded)), lengths
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+@functools.partial(jax.jit, static_argnames=("shape", "steps", "batch_first"))
 @jax.named_scope("npu.rnn.pad")
 def _pad(
     data: jax.Array,
     sizes: jax.Array,
     ranks: jax.Array,
     fill: jax.Array,
-    rows: PackedShape,
+    *,
+    shape: PackedShape,
     steps: int,
     batch_first: bool,
 ) -> tuple[jax.Array, jax.Array]:
-    sound = rows.is_sound(sizes)
-    lengths = lengths_of(sizes, ranks, rows)
+    """Gathers the rows of `data` into [steps, B, ...] or [B, steps, ...], and returns the lengths [B] too."""
+    sound = shape.is_sound(sizes)
+    lengths = lengths_of(sizes, ranks, shape)
     step = jnp.arange(steps, dtype=np.int32)[:, None]
-    source, real = rows.row(sizes, jnp.minimum(step, rows.steps - 1), ranks[None]), step < lengths[None]
-    fill = jnp.where(sound, fill, uninitialised(data.dtype))
-    source, real = (source.T, real.T) if batch_first else (source, real)
+    source = shape.row(sizes, jnp.minimum(step, shape.steps - 1), ranks[None])  # `steps` may exceed T
+    real = step < lengths[None]
+    fill = jnp.where(sound, fill, uninitialised(data.dtype))  # after bad lengths, everything is padding
+    if batch_first:
+        source = source.T
+        real = real.T
     return take_rows(data, source, real, fill), lengths

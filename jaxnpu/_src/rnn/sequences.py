@@ -1,7 +1,7 @@
 """Between lists of sequences and batches. Known values are handled on the host, which compiles nothing."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar, overload
+from typing import NamedTuple, TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,8 @@ from jaxnpu._src.core.inputs import as_array, as_array_or_ids, is_concrete, prom
 from jaxnpu._src.core.joins import concatenate
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.rnn.lengths import as_lengths
-from jaxnpu._src.rnn.packed import PackedSequence, as_packed, in_kind_of, packed_shape
-from jaxnpu._src.rnn.packing import pack, pack_on_host
+from jaxnpu._src.rnn.packed import PackedSequence, as_packed, in_kind_of, packed_shape, with_data
+from jaxnpu._src.rnn.packing import pack_on_device, pack_on_host
 from jaxnpu._src.rnn.rows import PackedLayout, PackedShape, check_layout, take_rows
 
 _Data = TypeVar("_Data", bound=NpuTensor | jax.Array)
@@ -68,18 +68,22 @@ def pack_sequence(
     ([2, 1, 3, 0, 0], [2, 1, 0], [1, 2, 0])
     """
     check_layout(layout)
-    first, tokens, lengths = _end_to_end(sequences)
-    steps = max(1, int(lengths.max())) if steps is None else as_int(steps, "steps", at_least=1)
-    batch = len(lengths) if batch_size is None else as_int(batch_size, "batch_size", at_least=1)
-    capacity = len(tokens) if capacity is None else as_int(capacity, "capacity", at_least=1)
-    if len(lengths) > batch:
-        raise ValueError(f"there are {len(lengths)} sequences, which is over batch_size={batch}")
-    lengths = as_lengths(np.pad(lengths, (0, batch - len(lengths))), steps, batch, capacity)
-    rows, padded = PackedShape.of(layout, steps, batch, capacity), _padded(tokens, lengths, steps, 0)
-    if not isinstance(padded, np.ndarray):
-        return pack(padded, lengths, rows, False, first)
-    packed = pack_on_host(padded, lengths, rows)
-    return packed.replace(data=in_kind_of(first, packed.data))
+    line = _end_to_end(sequences)
+    count = len(line.lengths)
+    steps = max(1, int(line.lengths.max())) if steps is None else as_int(steps, "steps", at_least=1)
+    batch = count if batch_size is None else as_int(batch_size, "batch_size", at_least=1)
+    capacity = len(line.tokens) if capacity is None else as_int(capacity, "capacity", at_least=1)
+    if count > batch:
+        raise ValueError(f"there are {count} sequences, which is over batch_size={batch}")
+    lengths = np.asarray(as_lengths(np.pad(line.lengths, (0, batch - count)), steps, batch, capacity))
+
+    shape = PackedShape.of(layout, steps, batch, capacity)
+    padded = _padded(line.tokens, lengths, steps, fill=0)
+    if isinstance(padded, np.ndarray):
+        packed = pack_on_host(padded, lengths, shape)
+    else:
+        packed = pack_on_device(padded, lengths, shape, batch_first=False)
+    return with_data(packed, in_kind_of(line.first, packed.data))
 
 
 @overload
@@ -109,11 +113,13 @@ def pad_sequence(
     >>> npu.rnn.pad_sequence([[1], [2, 3]], batch_first=True, padding_value=-1).tolist()
     [[1, -1], [2, 3]]
     """
-    first, tokens, lengths = _end_to_end(sequences)
-    with jax.ensure_compile_time_eval():
-        fill = as_array(padding_value, "padding_value", tokens.dtype)
-    padded = _padded(tokens, lengths, int(lengths.max()), fill).swapaxes(0, int(bool(batch_first)))
-    return in_kind_of(first, as_array(padded))
+    line = _end_to_end(sequences)
+    with jax.ensure_compile_time_eval():  # so that a known value stays known inside jit
+        fill = as_array(padding_value, "padding_value", line.tokens.dtype)
+    padded = _padded(line.tokens, line.lengths, steps=int(line.lengths.max()), fill=fill)
+    if batch_first:
+        padded = padded.swapaxes(0, 1)
+    return in_kind_of(line.first, as_array(padded))
 
 
 def unpack_sequence(packed: PackedSequence[_Data]) -> list[_Data]:
@@ -134,44 +140,68 @@ def unpack_sequence(packed: PackedSequence[_Data]) -> list[_Data]:
     packed = as_packed(packed)
     if not is_concrete((packed.batch_sizes, packed.unsorted_indices)):
         raise ValueError("the lengths are traced, so the sequences have no shapes: use pad_packed_sequence")
-    rows, sizes = packed_shape(packed), np.asarray(packed.batch_sizes)
+    shape = packed_shape(packed)
+    sizes = np.asarray(packed.batch_sizes)
     if sizes[0] < 0:
         raise ValueError("this batch was packed from bad lengths, so it holds no sequences")
-    starts = np.arange(rows.steps) * rows.batch if rows.layout == "npu" else np.cumsum(sizes) - sizes
-    data = _known_on_host(packed.data, "data")
-    parts = [data[starts[sizes > rank] + rank] for rank in np.asarray(packed.unsorted_indices)]
-    return [in_kind_of(packed.data, as_array(part)) for part in parts]  # type: ignore[misc]
+    first_rows = np.arange(shape.steps) * shape.batch if shape.layout == "npu" else np.cumsum(sizes) - sizes
+    data = _on_host_if_known(packed.data, "data")
+    sequences = []
+    for rank in np.asarray(packed.unsorted_indices):
+        rows = first_rows[sizes > rank] + rank  # one in each step that the sequence reaches
+        sequences.append(in_kind_of(packed.data, as_array(data[rows])))
+    return cast(list[_Data], sequences)
 
 
-def _known_on_host(x: Any, name: str) -> AnyArray:
+def _on_host_if_known(x: ArrayLike, name: str) -> AnyArray:
+    """Returns a NumPy array if the values are known, even inside jit, and otherwise a traced array."""
     if not is_concrete(x):
         return as_array_or_ids(x, name)
     with jax.ensure_compile_time_eval():
-        return np.asarray(as_array_or_ids(np.asarray(x) if isinstance(x, NpuTensor) else x, name))
+        if isinstance(x, NpuTensor):
+            x = np.asarray(x)  # untiles on the host
+        return np.asarray(as_array_or_ids(x, name))
 
 
-def _end_to_end(sequences: Iterable[ArrayLike]) -> tuple[ArrayLike, AnyArray, np.ndarray]:
-    """The first sequence, all tokens in one array, and the lengths."""
-    if not (sequences := list(sequences)):
+class _Line(NamedTuple):
+    """Sequences laid end to end."""
+
+    first: ArrayLike  # the first sequence as it was given, which tells whether results are tensors
+    tokens: AnyArray  # [sum of the lengths, ...]
+    lengths: np.ndarray  # [B]
+
+
+def _end_to_end(sequences: Iterable[ArrayLike]) -> _Line:
+    sequences = list(sequences)
+    if not sequences:
         raise ValueError("sequences is empty, but a batch needs at least one")
-    arrays = {at: _known_on_host(sequence, f"sequences[{at}]") for at, sequence in enumerate(sequences)}
-    typed = {at: x for at, x in arrays.items() if x.shape != (0,)} or arrays  # [] has no type or features
+    arrays = {at: _on_host_if_known(sequence, f"sequences[{at}]") for at, sequence in enumerate(sequences)}
+
+    # A bare [] says nothing about the type or the features, so it counts only if there is nothing else.
+    typed = {at: x for at, x in arrays.items() if x.shape != (0,)} or arrays
     features = next(iter(typed.values())).shape[1:]
     for at, x in typed.items():
         if x.ndim == 0 or x.shape[1:] != features:
             raise ValueError(
                 f"sequences[{at}] has shape {x.shape}, but each needs a length and then {features}"
             )
+
     lengths = np.array([len(x) for x in arrays.values()])
-    if not is_concrete(arrays):
-        return sequences[0], concatenate(typed.values()).to_array(), lengths
-    dtype = promoted(*{x.dtype for x in typed.values()})
-    return sequences[0], np.concatenate([x.astype(dtype) for x in typed.values()]), lengths
+    tokens: AnyArray
+    if is_concrete(arrays):
+        dtype = promoted(*{x.dtype for x in typed.values()})
+        tokens = np.concatenate([x.astype(dtype) for x in typed.values()])
+    else:
+        tokens = concatenate(typed.values()).to_array()
+    return _Line(sequences[0], tokens, lengths)
 
 
 def _padded(tokens: AnyArray, lengths: np.ndarray, steps: int, fill: jax.Array | int) -> AnyArray:
+    """Spreads tokens that lie end to end over [steps, B, ...]. The result is NumPy's if all is known."""
     step = np.arange(steps)[:, None]
-    source, real = np.cumsum(lengths) - lengths + step, step < lengths
+    starts = np.cumsum(lengths) - lengths
+    source = starts + step
+    real = step < lengths
     if not is_concrete((tokens, fill)):
         return take_rows(jnp.asarray(tokens), jnp.asarray(source), jnp.asarray(real), fill)
     padded = np.full(real.shape + tokens.shape[1:], np.asarray(fill), tokens.dtype)
