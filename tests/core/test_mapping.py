@@ -87,3 +87,9 @@ def test_a_jacobian_is_a_batch():
     assert_same_bits(
         jax.jacrev(lambda w: (w * w)[0] + 0)(w), jax.jacrev(lambda w: (w * w)[0])(jnp.asarray(w))
     )
+
+
+def test_a_copy_can_be_a_loops_carry_under_a_map():
+    t = npu.format_cast(npu.ones((2, 3, 4, 5)), "ND")
+    copied = jax.vmap(lambda x: jax.lax.fori_loop(0, 2, lambda _, carry: carry.copy(), x))(t)
+    assert (copied.format.name, copied.tolist()) == ("ND", t.tolist())

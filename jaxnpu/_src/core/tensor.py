@@ -382,7 +382,7 @@ class NpuTensor(ViewMethods, Operators, ArrayMethods, TensorBase):
 
     def copy(self) -> "NpuTensor":
         """The same view of a copy of the storage. `clone` is the device's copy, which may lie otherwise."""
-        return self._new(self._data.copy(), self._placement)
+        return self._with_data(self._data.copy())
 
     def to_torch(self) -> "torch.Tensor":
         """A copy as a PyTorch tensor on the CPU, with the strides that `.cpu()` gives.

@@ -22,6 +22,7 @@ from jax import lax
 
 from jaxnpu._src.base.dtypes import element_type, is_float
 from jaxnpu._src.base.shapes import Shape, ceil_div, unravel
+from jaxnpu._src.core.inputs import INT32_INDICES
 from jaxnpu._src.core.updates import Update, scattered
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout, recipe_for
@@ -107,7 +108,7 @@ def _suits_indexing(data: Any) -> bool:
     if not isinstance(data, jax.Array):
         return False
     is_on_explicit_mesh = any(jax.typeof(data).sharding.spec)  # where JAX would refuse to flatten it
-    return _SMALLEST <= data.size < 2**31 and not is_on_explicit_mesh
+    return _SMALLEST <= data.size < INT32_INDICES and not is_on_explicit_mesh
 
 
 def _picks_rows(placement: Placement, indices: Indices) -> bool:
