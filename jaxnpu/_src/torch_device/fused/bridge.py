@@ -209,4 +209,8 @@ def _zeros_for(t: Tensor) -> Callable[[], np.ndarray]:
 def _for_jax(t: Tensor) -> np.ndarray:
     """A copy, since JAX may share what it is given. Indices are narrowed, since its x64 mode may be off."""
     array = as_array(read(t.detach()))
-    return array.astype(np.int32 if array.dtype == np.int64 else array.dtype)
+    if array.dtype != np.int64:
+        return array.copy()
+    # They saturate, since the type's largest value marks a token that is dropped.
+    int32 = np.iinfo(np.int32)
+    return array.clip(int32.min, int32.max).astype(np.int32)
