@@ -1,23 +1,17 @@
-"""`compare`: the figures, and the order in which explanations are tried."""
+"""`compare`, which judges two tensors and gathers the figures and the diagnosis into a report."""
 
-import itertools
 import os
 from dataclasses import dataclass
 
 import numpy as np
 
+from jaxnpu._src.accuracy.comparison import Comparison
 from jaxnpu._src.accuracy.criteria import Criterion, Judge
-from jaxnpu._src.accuracy.errors import Errors, Totals, chunks
-from jaxnpu._src.accuracy.pitch import wrong_pitches
-from jaxnpu._src.accuracy.proof import FEWEST_MISMATCHES
-from jaxnpu._src.accuracy.regions import name_regions
-from jaxnpu._src.accuracy.report import Diagnosis, Report
-from jaxnpu._src.accuracy.shifts import shifts
-from jaxnpu._src.accuracy.verdict import verdict_on
-from jaxnpu._src.accuracy.wrong_layout import wrong_layouts
-from jaxnpu._src.accuracy.wrong_type import wrong_types
+from jaxnpu._src.accuracy.diagnosis import diagnose_shapes, diagnose_values
+from jaxnpu._src.accuracy.errors import count_true
+from jaxnpu._src.accuracy.report import Report
+from jaxnpu._src.accuracy.verdict import JudgedChunk, verdict_on
 from jaxnpu._src.base.arrays import ArrayLike
-from jaxnpu._src.base.dtypes import element_type
 from jaxnpu._src.base.shapes import unravel
 from jaxnpu._src.placement.buffers import HostBuffer, on_host
 
@@ -65,96 +59,87 @@ def compare(
 
 @np.errstate(all="ignore")  # rereading bytes as another type makes NaNs and overflows
 def compare_buffers(actual: HostBuffer, expected: HostBuffer, judge: Judge) -> Report:
-    ours, theirs = actual.values(), expected.values()
-    shape = theirs.shape
-    if ours.shape != shape:
-        kind, text = _cause(actual, expected, ours, theirs, None, judge) or Diagnosis(
-            "shape", f"the shape is {ours.shape}, not {shape}"
-        )
-        return Report(False, judge.name, shape, text, diagnosis_kind=kind)
-    seen = _Observations()
-    passed, beyond, totals, floor = verdict_on(ours, theirs, judge, seen.watch)
-    c0, mask = actual.placement.descriptor.layout.c0 or element_type(ours.dtype).c0, beyond.reshape(shape)
-    diagnosis = None
-    if not passed:
-        diagnosis = _cause(actual, expected, ours, theirs, mask, judge) or name_regions(mask, c0)
-        diagnosis = diagnosis or name_regions(_large(ours, theirs, mask, totals), c0, "large mismatches")
+    """Does the work of `compare` for storages that are already on the host."""
+    comparison = Comparison.of(actual, expected, judge)
+    if comparison.shapes_agree:
+        return _report_on_values(comparison)
+    diagnosis = diagnose_shapes(comparison)
     return Report(
-        passed,
-        judge.name,
-        shape,
+        passed=False,
+        criterion=judge.name,
+        shape=comparison.expected.values.shape,
+        diagnosis=diagnosis.text,
+        diagnosis_kind=diagnosis.kind,
+    )
+
+
+def _report_on_values(comparison: Comparison) -> Report:
+    actual, expected, judge = comparison.actual, comparison.expected, comparison.judge
+    shape = expected.values.shape
+    small_values = _SmallValues()
+    worst = _WorstMismatch()
+    verdict = verdict_on(actual.values, expected.values, judge, watchers=(small_values.watch, worst.watch))
+    totals = verdict.totals
+    mismatches = verdict.mismatches.reshape(shape)
+
+    diagnosis = None
+    if not verdict.passed:
+        diagnosis = diagnose_values(comparison._replace(mismatches=mismatches), totals.max_absolute)
+    return Report(
+        passed=verdict.passed,
+        criterion=judge.name,
+        shape=shape,
         diagnosis=diagnosis.text if diagnosis else None,
-        mismatches=int(np.count_nonzero(beyond)),
-        nonfinite_mismatches=int(totals.unmatched),
+        mismatches=count_true(mismatches),
+        nonfinite_mismatches=totals.unmatched,
         max_abs_error=float(totals.max_absolute),
         max_rel_error=float(totals.max_relative),
         mean_rel_error=float(totals.mean_relative),
         cosine=totals.cosine,
-        worst_index=None if seen.worst is None else unravel(seen.worst, shape),
-        mismatch_mask=mask,
-        c0=c0,
+        worst_index=None if worst.position is None else unravel(worst.position, shape),
+        mismatch_mask=mismatches,
+        c0=actual.c0,
         diagnosis_kind=diagnosis.kind if diagnosis else None,
-        warning=seen.too_small(floor) if passed else None,
+        warning=small_values.warning(verdict.floor) if verdict.passed else None,
     )
 
 
 @dataclass
-class _Observations:
-    """The flat place of the worst mismatch, and how many expected values are above 0 and above the floor."""
+class _WorstMismatch:
+    """The flat position and the absolute error of the worst mismatch in the chunks so far."""
 
-    worst: int | None = None
-    worst_error: float = -1
+    position: int | None = None
+    error: float = -1
+
+    def watch(self, chunk: JudgedChunk) -> None:
+        if not chunk.mismatches.any():
+            return
+        errors = chunk.errors
+        if errors.largest <= self.error and not errors.unmatched.any():
+            return
+        sizes = np.where(chunk.mismatches, errors.absolute, -1)
+        sizes = np.where(errors.unmatched, np.inf, sizes)  # a stray NaN is worse than any finite error
+        if sizes.max() > self.error:
+            self.position = chunk.start + int(sizes.argmax())
+            self.error = sizes.max()
+
+
+@dataclass
+class _SmallValues:
+    """Counts the expected values, to tell whether most are so small that zeros would match them too."""
+
     nonzero: int = 0
-    large: int = 0
+    above_floor: int = 0
 
-    def watch(self, chunk: slice, errors: Errors, beyond: np.ndarray, floor: float) -> None:
-        self.nonzero += int(np.count_nonzero(errors.expected_size > 0))
-        self.large += int(np.count_nonzero(errors.expected_size > floor))
-        if beyond.any() and (errors.largest > self.worst_error or errors.unmatched.any()):
-            sizes = np.where(errors.unmatched, np.inf, np.where(beyond, errors.absolute, -1))
-            if sizes.max() > self.worst_error:
-                self.worst, self.worst_error = chunk.start + int(sizes.argmax()), sizes.max()
+    def watch(self, chunk: JudgedChunk) -> None:
+        self.nonzero += count_true(chunk.errors.expected_size > 0)
+        self.above_floor += count_true(chunk.errors.expected_size > chunk.floor)
 
-    def too_small(self, floor: float) -> str | None:
-        if 2 * self.large >= self.nonzero:
+    def warning(self, floor: float) -> str | None:
+        if 2 * self.above_floor >= self.nonzero:
             return None
+        share = 1 - self.above_floor / self.nonzero
         return (
-            f"{1 - self.large / self.nonzero:.0%} of the non-zero expected values are too small for this "
+            f"{share:.0%} of the non-zero expected values are too small for this "
             f"pass to mean much: any error up to {floor:.3g} is forgiven. Use cann_relative, or rtol"
         )
-
-
-def _cause(
-    actual: HostBuffer,
-    expected: HostBuffer,
-    a: np.ndarray,
-    e: np.ndarray,
-    mismatches: np.ndarray | None,
-    judge: Judge,
-) -> Diagnosis | None:
-    """The first explanation that makes the values `a` and `e` agree. Without `mismatches`, shapes differ."""
-    if mismatches is not None and np.count_nonzero(mismatches) < FEWEST_MISMATCHES:
-        return None
-    causes = [wrong_layouts(actual, a, e, "this", judge)]
-    if mismatches is not None:
-        causes += [wrong_types(a, e, "this", judge), wrong_types(e, a, "the expected side", judge)]
-        causes.append(shifts(a, e, mismatches, judge))
-    at = 0 if e.ndim > a.ndim > 1 else len(causes)  # tiles have more axes than their matrix
-    causes.insert(at, wrong_layouts(expected, e, a, "the expected side", judge))
-    cause = next(itertools.chain(*causes), None)
-    pitches = wrong_pitches(a, e, "this", judge), wrong_pitches(e, a, "the expected side", judge)
-    pitch = next(itertools.chain(*pitches), None)
-    if cause and pitch:  # one column of tiles, for one, is the same as padded rows
-        return Diagnosis(cause.kind, f"{cause.text}; or {pitch.text}")
-    return cause or pitch
-
-
-def _large(actual: np.ndarray, expected: np.ndarray, mask: np.ndarray, totals: Totals) -> np.ndarray:
-    """Rounding scatters small mismatches everywhere, so the large ones get a look of their own."""
-    actual, expected, large = actual.ravel(), expected.ravel(), mask.flatten()
-    for chunk in chunks(large.size):
-        if large[chunk].any():
-            errors = Errors(actual[chunk], expected[chunk])
-            far = (errors.relative > 0.05) & (errors.absolute > totals.max_absolute / 100)
-            large[chunk] &= far | errors.unmatched
-    return large.reshape(mask.shape)

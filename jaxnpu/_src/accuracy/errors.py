@@ -1,10 +1,11 @@
 """The differences of two arrays, worked out in float64 a chunk at a time, so that they stay in the cache."""
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,113 +16,192 @@ _CHUNK = 16_000  # elements: as float64, just under the size at which malloc ask
 
 
 def chunks(size: int) -> Iterator[slice]:
+    """The slices that cut a flat array of `size` elements into chunks."""
     return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
 
 
+class _Products(NamedTuple):
+    """One chunk's share of the cosine: the dot products of its sides, each divided by its scale."""
+
+    actual_scale: float
+    expected_scale: float
+    actual_squared: float
+    expected_squared: float
+    actual_by_expected: float
+
+
 class Errors:
-    """The differences in one flat chunk. Pairs with a NaN or an infinity count only in `unmatched`."""
+    """The differences in one chunk. Every array is flat, and as long as the chunk.
+
+    A pair with a NaN or an infinity counts only in `unmatched`. Every figure takes it as a pair of zeros.
+
+    Attributes:
+      actual, expected: the two sides, in their own types.
+      wide_actual, wide_expected: copies of them in float64 or complex128.
+      absolute: |actual - expected|.
+      largest: the largest of those.
+      expected_size: |expected|.
+      unmatched: true where one side has a NaN or an infinity that the other lacks.
+    """
 
     def __init__(self, actual: np.ndarray, expected: np.ndarray) -> None:
-        self.actual, self.expected = actual, expected
-        self.wide = a, e = _wide(actual), _wide(expected)
-        self.absolute, self.unmatched = np.abs(a - e), np.zeros(a.size, np.bool_)
-        if not math.isfinite(largest := self.absolute.max()):
-            special = ~(np.isfinite(a) & np.isfinite(e))
-            self.unmatched = special & (a != e) & ~(np.isnan(a) & np.isnan(e))
-            a[special] = e[special] = self.absolute[special] = 0
+        self.actual = actual
+        self.expected = expected
+        self.wide_actual = _widened(actual)
+        self.wide_expected = _widened(expected)
+        self.absolute = np.abs(self.wide_actual - self.wide_expected)
+        self.unmatched = np.zeros(actual.size, np.bool_)
+        largest = self.absolute.max()
+        if not math.isfinite(largest):  # any NaN or infinity shows here, so finite data needs no search
+            self._set_aside_nonfinite()
             largest = self.absolute.max()
-        if not any(is_inexact(x.dtype) for x in (actual, expected)):  # float64 cannot tell large ones apart
+        if self._are_integers:
+            # Large integers that differ may be equal in float64, yet they are at least 1 apart.
             self.absolute = np.maximum(self.absolute, self.unequal)
             largest = self.absolute.max()
-        self.largest, self.expected_size = float(largest), np.abs(e)
+        self.largest = float(largest)
+        self.expected_size = np.abs(self.wide_expected)
+
+    def _set_aside_nonfinite(self) -> None:
+        actual, expected = self.wide_actual, self.wide_expected
+        nonfinite = ~(np.isfinite(actual) & np.isfinite(expected))
+        self.unmatched = nonfinite & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+        for array in (actual, expected, self.absolute):
+            array[nonfinite] = 0
+
+    @property
+    def _are_integers(self) -> bool:
+        return not is_inexact(self.actual.dtype) and not is_inexact(self.expected.dtype)
 
     @functools.cached_property
     def unequal(self) -> np.ndarray:
-        if not any(is_inexact(x.dtype) for x in (self.actual, self.expected)):
-            return _as_builtin(self.actual) != _as_builtin(self.expected)
-        unequal = self.unmatched | (self.wide[0] != self.wide[1])
-        for whole, other in ((self.actual, self.wide[1]), (self.expected, self.wide[0])):
-            if whole.dtype.kind in "iu" and whole.itemsize == 8:
-                unequal |= whole != other.real.astype(whole.dtype)
+        """True where the values differ at all, even by less than float64 can show."""
+        if self._are_integers:
+            return _as_builtin_integers(self.actual) != _as_builtin_integers(self.expected)
+        unequal = self.unmatched | (self.wide_actual != self.wide_expected)
+        for side, other in ((self.actual, self.wide_expected), (self.expected, self.wide_actual)):
+            was_rounded = side.dtype.kind in "iu" and side.itemsize == 8
+            if was_rounded:
+                unequal |= side != other.real.astype(side.dtype)
         return unequal
 
     @functools.cached_property
     def larger_size(self) -> np.ndarray:
-        return np.maximum(np.abs(self.wide[0]), self.expected_size)
+        """The larger of |actual| and |expected|."""
+        return np.maximum(np.abs(self.wide_actual), self.expected_size)
 
     @functools.cached_property
     def relative(self) -> np.ndarray:
         return self.absolute / (self.expected_size + _GUARD)
 
-    def products(self) -> tuple[float, ...]:
-        """Two scales, and the products a a, e e and a e of the scaled sides. Only float64 needs a scale."""
-        scales = [
-            float(np.abs(x).max()) if x.dtype == source.dtype else 1.0
-            for x, source in zip(self.wide, (self.actual, self.expected), strict=True)
-        ]
-        a, e = (x if scale in (0, 1) else x / scale for x, scale in zip(self.wide, scales, strict=True))
-        return *scales, *(float(np.einsum("i,i", x.conj(), y).real) for x, y in ((a, a), (e, e), (a, e)))
+    def products(self) -> _Products:
+        actual, actual_scale = _scaled(self.wide_actual, self.actual.dtype)
+        expected, expected_scale = _scaled(self.wide_expected, self.expected.dtype)
+        return _Products(
+            actual_scale,
+            expected_scale,
+            actual_squared=_dot(actual, actual),
+            expected_squared=_dot(expected, expected),
+            actual_by_expected=_dot(actual, expected),
+        )
+
+
+def _scaled(wide: np.ndarray, own_dtype: np.dtype) -> tuple[np.ndarray, float]:
+    """Divides a side by a scale at which its squares stay within float64, and returns that scale too."""
+    if wide.dtype != own_dtype:  # the squares of a narrower type always do
+        return wide, 1.0
+    scale = float(np.abs(wide).max())
+    if scale in (0, 1):
+        return wide, scale
+    return wide / scale, scale
+
+
+def _dot(x: np.ndarray, y: np.ndarray) -> float:
+    return float(np.einsum("i,i", x.conj(), y).real)
 
 
 @dataclass
 class Totals:
-    """What is kept of all chunks.
+    """The figures of a whole comparison, which grow as chunks are added.
 
     Attributes:
       size: the elements of a side.
+      counts: whatever the criterion counts, by name.
       unmatched: the pairs with a NaN or an infinity that the other side lacks.
-      counts: what the criterion counts.
-      products: those of each chunk.
+      max_absolute, max_relative, mean_relative: the errors of the finite pairs.
+      products: each chunk's share of the cosine.
     """
 
     size: int
-    counts: list[int]
+    counts: Counter[str] = field(default_factory=Counter)
     unmatched: int = 0
     max_absolute: float = 0
     max_relative: float = 0
     mean_relative: float = 0
-    products: list[tuple[float, ...]] = field(default_factory=list)
+    products: list[_Products] = field(default_factory=list)
 
-    def add(self, errors: Errors, counts: tuple[int, ...]) -> None:
-        self.counts = [old + new for old, new in itertools.zip_longest(self.counts, counts, fillvalue=0)]
-        self.unmatched += int(np.count_nonzero(errors.unmatched))
+    def add(self, errors: Errors, counts: Mapping[str, int]) -> None:
+        for name, count in counts.items():
+            self.counts[name] += count
+        self.unmatched += count_true(errors.unmatched)
         self.max_absolute = max(self.max_absolute, errors.largest)
-        if errors.largest:
+        if errors.largest:  # a chunk that is equal is spared the division
             self.max_relative = max(self.max_relative, float(errors.relative.max()))
             self.mean_relative += float(errors.relative.sum()) / self.size
         self.products.append(errors.products())
 
     @property
     def cosine(self) -> float | None:
-        """None if just one side is all zero."""
-        *scales, aa, ee, ae = np.reshape(self.products, (-1, 5)).T
-        a, e = (scale / (scale.max(initial=0) or 1) for scale in scales)
-        norms = math.sqrt(aa @ (a * a)), math.sqrt(ee @ (e * e))
-        if not all(norms):
-            return None if any(norms) else 1.0
-        return float(np.clip(ae @ (a * e) / norms[0] / norms[1], -1, 1))
+        """The cosine of the angle between the sides. It is None if just one of them is all zero."""
+        columns = np.reshape(self.products, (-1, len(_Products._fields))).T  # [fields, chunks]
+        actual_scales, expected_scales, actual_squared, expected_squared, actual_by_expected = columns
+        # Each chunk was divided by a scale of its own. These weights bring them all to the largest.
+        actual_weight = _over_largest(actual_scales)
+        expected_weight = _over_largest(expected_scales)
+        actual_norm = math.sqrt(actual_squared @ (actual_weight * actual_weight))
+        expected_norm = math.sqrt(expected_squared @ (expected_weight * expected_weight))
+        if actual_norm == 0 and expected_norm == 0:
+            return 1.0
+        if actual_norm == 0 or expected_norm == 0:
+            return None
+        product = actual_by_expected @ (actual_weight * expected_weight)
+        return float(np.clip(product / actual_norm / expected_norm, -1, 1))
+
+
+def _over_largest(scales: np.ndarray) -> np.ndarray:
+    return scales / (scales.max(initial=0) or 1)
+
+
+def count_true(mask: np.ndarray) -> int:
+    return int(np.count_nonzero(mask))
 
 
 def is_inexact(dtype: np.dtype) -> bool:
+    """Whether it is a floating or a complex type."""
     return is_float(dtype) or dtype.kind == "c"
 
 
 def are_whole_numbers(x: np.ndarray) -> bool:
-    """Whether every finite value of a flat array is one."""
-    parts = (_wide(x[chunk]) for chunk in chunks(x.size))
+    """Whether every finite value of a flat array is a whole number."""
+    parts = (_widened(x[chunk]) for chunk in chunks(x.size))
     return all(((part == np.rint(part)) | ~np.isfinite(part)).all() for part in parts)
 
 
-def _wide(x: np.ndarray) -> np.ndarray:
-    if x.dtype == np.float16:  # NumPy converts these one by one, and slowest where it cannot predict them
+def _widened(x: np.ndarray) -> np.ndarray:
+    """Copies an array into float64, or into complex128 if it is complex."""
+    if x.dtype == np.float16:
+        # NumPy converts these one by one, with branches that it cannot predict. A table is faster, and
+        # "wrap" spares the check of the bounds.
         return _every_float16().take(x.view(np.uint16), mode="wrap")
     return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
 
 
 @functools.cache
 def _every_float16() -> np.ndarray:
+    """The table that gives the value of a float16, as a float64, from its bits."""
     return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float64)
 
 
-def _as_builtin(x: np.ndarray) -> np.ndarray:
+def _as_builtin_integers(x: np.ndarray) -> np.ndarray:
+    """Converts an integer type that NumPy lacks, such as int4, to int8, which holds them all."""
     return x if x.dtype.isbuiltin == 1 else x.astype(np.int8)

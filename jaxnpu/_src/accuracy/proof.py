@@ -1,51 +1,65 @@
-"""How a supposed cause is tested: first roughly on a few elements, then in full."""
+"""How a supposed cause is proved: by undoing it.
+
+A search guesses many causes, and a full comparison for each would be slow. So a guess is first undone for a
+few elements, the probes, which need only come near their expected values. A guess that survives is undone
+for all the data, and is proved if the result passes the criterion that the data failed.
+
+A pass alone is not enough, since most criteria forgive any error between small values. Here the signs are
+all wrong, and the criterion does not see it:
+
+>>> tiny = np.full(8, 1e-5, np.float32)
+>>> verdict_on(-tiny, tiny, Judge("cann")).passed
+True
+>>> proves(-tiny, tiny, Judge("cann"))
+False
+"""
 
 import math
 
 import numpy as np
 
 from jaxnpu._src.accuracy.criteria import Judge
-from jaxnpu._src.accuracy.errors import Errors, chunks
-from jaxnpu._src.accuracy.verdict import verdict_on
+from jaxnpu._src.accuracy.errors import count_true
+from jaxnpu._src.accuracy.verdict import JudgedChunk, verdict_on
 from jaxnpu._src.base.shapes import Shape
 
 PROBES = 48  # elements that a cause must roughly fit before all are compared
 FEWEST_MISMATCHES = 4  # fewer fit some cause by chance
-_ROUGHLY = 0.15  # more than the rounding of an eight-bit float
+_NEAR_RTOL = 0.15  # more than the rounding of an eight-bit float
+_NEAR_ATOL = 1e-2
+_MOST_FAR_SHARE = 0.25  # of the pairs that are not both zero
+
+Probes = tuple[np.ndarray, ...]  # an index: for each axis, the [PROBES] positions along it
 
 
-def probes_of(shape: Shape) -> tuple[np.ndarray, ...]:
-    return np.unravel_index(np.random.default_rng(0).integers(math.prod(shape), size=PROBES), shape)
+def probes_of(shape: Shape) -> Probes:
+    """Picks elements at random, but the same ones each time, so that a diagnosis can be repeated."""
+    positions = np.random.default_rng(0).integers(math.prod(shape), size=PROBES)
+    return np.unravel_index(positions, shape)
 
 
-def near(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Which pairs are roughly equal, by a test looser than the named criteria."""
-    return np.isclose(a.astype(np.complex128), b.astype(np.complex128), _ROUGHLY, 1e-2, equal_nan=True)
+def near(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Marks the pairs that are roughly equal, by a test that is looser than the named criteria."""
+    actual = actual.astype(np.complex128)  # the one type that every other converts to
+    expected = expected.astype(np.complex128)
+    return np.isclose(actual, expected, rtol=_NEAR_RTOL, atol=_NEAR_ATOL, equal_nan=True)
 
 
-def share_near(a: np.ndarray, b: np.ndarray) -> float:
-    return float(near(a, b).mean()) if a.size else 0.0
+def share_near(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The share of the pairs that are roughly equal, or 0 if there are no pairs."""
+    return float(near(actual, expected).mean()) if actual.size else 0.0
 
 
 def proves(mended: np.ndarray, expected: np.ndarray, judge: Judge) -> bool:
     """Whether data with the cause undone passes, and not merely because all small values do."""
-    far = nonzero = 0
+    far = 0  # the pairs that differ by much for their own size
+    nonzero = 0
 
-    def watch(chunk: slice, errors: Errors, beyond: np.ndarray, floor: float) -> None:
+    def watch(chunk: JudgedChunk) -> None:
         nonlocal far, nonzero
-        far += int(np.count_nonzero(errors.absolute > _ROUGHLY * errors.larger_size))
-        nonzero += int(np.count_nonzero(errors.larger_size > 0))
+        errors = chunk.errors
+        far += count_true(errors.absolute > _NEAR_RTOL * errors.larger_size)
+        nonzero += count_true(errors.larger_size > 0)
 
-    return verdict_on(mended, expected, judge, watch).passed and 4 * far <= nonzero
-
-
-def sample_of(mask: np.ndarray, count: int) -> np.ndarray:
-    """The flat places of up to `count` true elements, chosen at random without listing them all."""
-    flat, parts = mask.ravel(), list(chunks(mask.size))
-    sizes = np.array([np.count_nonzero(flat[part]) for part in parts])
-    ends = np.cumsum(sizes)
-    ranks = np.random.default_rng(0).choice(ends[-1], min(ends[-1], count), replace=False)
-    found = zip(np.searchsorted(ends, ranks, side="right"), ranks, strict=True)
-    return np.array(
-        [parts[at].start + np.flatnonzero(flat[parts[at]])[rank - ends[at]] for at, rank in found], int
-    )
+    verdict = verdict_on(mended, expected, judge, watchers=[watch])
+    return verdict.passed and far <= _MOST_FAR_SHARE * nonzero

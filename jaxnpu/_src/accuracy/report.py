@@ -55,22 +55,29 @@ class Report:
         return self.passed
 
     def __str__(self) -> str:
-        lines = [f"{'PASSED' if self.passed else 'FAILED'} by the criterion {self.criterion}"]
+        verdict = "PASSED" if self.passed else "FAILED"
+        lines = [f"{verdict} by the criterion {self.criterion}"]
         if self.mismatches is not None:
-            lines.append(f"mismatches: {self.mismatches} of {math.prod(self.shape)}")
-            lines[-1] += f", the worst at {self.worst_index}" if self.mismatches else ""
-            lines[-1] += (
-                f"; {self.nonfinite_mismatches} with NaN or infinity" if self.nonfinite_mismatches else ""
-            )
-            cosine = "undefined" if self.cosine is None else f"{self.cosine:.6f}"
-            lines.append(
-                f"errors: max absolute {self.max_abs_error:.3g}, max relative {self.max_rel_error:.3g}, "
-                f"mean relative {self.mean_rel_error:.3g}; cosine {cosine}"
-            )
+            lines.append(self._mismatches_line())
+            lines.append(self._errors_line())
         if self.warning:
             lines.append(f"warning: {self.warning}")
         if not self.passed:
-            lines.append(
-                f"diagnosis: {self.diagnosis or 'no tried cause fits, and the mismatches do not gather'}"
-            )
+            diagnosis = self.diagnosis or "no tried cause fits, and the mismatches do not gather"
+            lines.append(f"diagnosis: {diagnosis}")
         return "\n".join(lines)
+
+    def _mismatches_line(self) -> str:
+        line = f"mismatches: {self.mismatches} of {math.prod(self.shape)}"
+        if self.mismatches:
+            line += f", the worst at {self.worst_index}"
+        if self.nonfinite_mismatches:
+            line += f"; {self.nonfinite_mismatches} with NaN or infinity"
+        return line
+
+    def _errors_line(self) -> str:
+        cosine = "undefined" if self.cosine is None else f"{self.cosine:.6f}"
+        return (
+            f"errors: max absolute {self.max_abs_error:.3g}, max relative {self.max_rel_error:.3g}, "
+            f"mean relative {self.mean_rel_error:.3g}; cosine {cosine}"
+        )

@@ -1,6 +1,6 @@
 """One pass over two arrays that applies a criterion."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,34 @@ from jaxnpu._src.accuracy.errors import Errors, Totals, chunks
 
 
 class Verdict(NamedTuple):
-    """`beyond` marks the elements past the limit for one element. `floor` is the criterion's."""
+    """What a criterion says of two arrays.
+
+    Attributes:
+      passed: whether they agree.
+      mismatches: a flat mask of the elements that are past the limit for one element.
+      totals: the figures of their errors.
+      floor: the error that the criterion forgives however small the values are.
+    """
 
     passed: bool
-    beyond: np.ndarray
+    mismatches: np.ndarray
     totals: Totals
+    floor: float
+
+
+class JudgedChunk(NamedTuple):
+    """One chunk, as a watcher sees it.
+
+    Attributes:
+      start: the flat position of its first element.
+      errors: its differences.
+      mismatches: its part of the verdict's mask.
+      floor: the verdict's floor.
+    """
+
+    start: int
+    errors: Errors
+    mismatches: np.ndarray
     floor: float
 
 
@@ -22,18 +45,24 @@ def verdict_on(
     actual: np.ndarray,
     expected: np.ndarray,
     judge: Judge,
-    watch: Callable[[slice, Errors, np.ndarray, float], None] | None = None,
+    *,
+    watchers: Sequence[Callable[[JudgedChunk], None]] = (),
 ) -> Verdict:
-    """Of two arrays of one size. `watch` gets each chunk, its errors, its mismatches and the floor."""
-    actual, expected = actual.ravel(), expected.ravel()
+    """Judges two arrays of one size, in row-major order.
+
+    Each watcher is shown every chunk, so that a caller can gather more figures with no second pass.
+    """
+    actual = actual.ravel()
+    expected = expected.ravel()
     rule = judge.rule_for(actual, expected)
-    mask, totals = np.empty(actual.size, np.bool_), Totals(actual.size, [])
+    mismatches = np.empty(actual.size, np.bool_)
+    totals = Totals(actual.size)
     for chunk in chunks(actual.size):
         errors = Errors(actual[chunk], expected[chunk])
-        beyond, *counts = rule.measure(errors)
-        totals.add(errors, tuple(counts))
-        np.logical_or(beyond, errors.unmatched, out=mask[chunk])
-        if watch:
-            watch(chunk, errors, mask[chunk], rule.floor)
-    passed = not actual.size or (rule.passes(totals) and not totals.unmatched)
-    return Verdict(bool(passed), mask, totals, rule.floor)
+        measured = rule.measure(errors)
+        totals.add(errors, measured.counts)
+        np.logical_or(measured.mismatches, errors.unmatched, out=mismatches[chunk])
+        for watch in watchers:
+            watch(JudgedChunk(chunk.start, errors, mismatches[chunk], rule.floor))
+    passed = actual.size == 0 or (rule.passes(totals) and totals.unmatched == 0)
+    return Verdict(bool(passed), mismatches, totals, rule.floor)

@@ -1,4 +1,17 @@
-"""The explanation that bytes in one layout were read as another. A transpose counts as a layout."""
+"""The explanation that bytes in one layout were read as another. A transpose counts as a layout.
+
+Such a fault has two halves: the layout in which the buffer was written, and the reading by which the actual
+values were got from it. The search tries each pair of the two. It lays the actual values out by the reading,
+which gives back the buffer, and the expected values by the written layout. If the pair is right, the two
+buffers agree. Recipes can follow single elements, so the probes rule out most pairs with no buffer built.
+
+Here the buffer 1, 4, 2, 5, 3, 6 was written column by column, and read row by row:
+
+>>> expected = np.array([[1, 2, 3], [4, 5, 6]])
+>>> actual = np.array([[1, 4, 2], [5, 3, 6]])
+>>> npu.compare(actual, expected).diagnosis
+'this is the transpose, read as ND'
+"""
 
 import itertools
 import math
@@ -7,8 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnpu._src.accuracy.criteria import Judge
-from jaxnpu._src.accuracy.proof import probes_of, proves, share_near
+from jaxnpu._src.accuracy.comparison import Comparison, Side
+from jaxnpu._src.accuracy.proof import Probes, probes_of, proves, share_near
 from jaxnpu._src.accuracy.report import Diagnosis
 from jaxnpu._src.base.dtypes import element_type
 from jaxnpu._src.base.shapes import Shape
@@ -16,12 +29,19 @@ from jaxnpu._src.formats.executor import run
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.recipe import Recipe
-from jaxnpu._src.placement.buffers import HostBuffer
 from jaxnpu._src.placement.descriptor import default_format
 
 _WORK = 50_000_000  # elements compared in all; nearly constant data fits the probes of every layout
-_SAMPLED = 99_991  # places, by which a partial buffer is seen to be varied
-_TILED: dict[int, list[tuple[Format, str | None]]] = {
+_FEWEST_TRIED = 4  # pairs that are compared in full, however large the data
+_LEAST_SHARE_NEAR = 0.75  # of the probes
+_SAMPLED = 99_991  # positions, by which a partial buffer is seen to be varied
+_FEWEST_DISTINCT = 8  # values among those
+_MOST_GROWTH = 16  # times the values, that the padded buffer of a supposed reading may be
+_HIGHEST_PERMUTED_RANK = 5  # above it, the orders of the axes are too many to try
+
+_USUAL_C0S = (16, 8, 32, 4)
+# By rank, the formats of images and weights, each with the order of the logical axes if that is not its own.
+_CONVOLUTION_FORMATS: dict[int, list[tuple[Format, str | None]]] = {
     2: [(Format.FRACTAL_Z, "ND")],
     3: [(Format.NC1HWC0, None)],
     4: [
@@ -32,122 +52,195 @@ _TILED: dict[int, list[tuple[Format, str | None]]] = {
     ],
     5: [(Format.NDC1HWC0, None), (Format.FRACTAL_Z_3D, None)],
 }
-_PERMUTED = {(0, 2, 3, 1): "NHWC", (2, 3, 1, 0): "HWCN", (0, 2, 3, 4, 1): "NDHWC"}
+_NAMED_ORDERS = {(0, 2, 3, 1): "NHWC", (2, 3, 1, 0): "HWCN", (0, 2, 3, 4, 1): "NDHWC"}
 
 
-class _Reading(NamedTuple):
-    """A flat buffer that the values may have been read from. It is `array`, laid out by `recipe`."""
+class _NamedRecipe(NamedTuple):
+    """A layout for one shape: what a diagnosis calls it, and the recipe from an array to its buffer."""
 
     name: str
-    array: np.ndarray
     recipe: Recipe
-    is_supposed: bool = False
 
     @property
-    def size(self) -> int:
+    def buffer_size(self) -> int:
         return math.prod(self.recipe.sizes)
 
 
-def wrong_layouts(
-    side: HostBuffer, values: np.ndarray, other: np.ndarray, subject: str, judge: Judge
-) -> Iterator[Diagnosis]:
-    """The layouts in which the bytes of `side`, which reads as `values`, are the values `other`."""
-    shape, own_shape = other.shape, side.placement.view.shape
-    if not shape or not other.size:
+class _Reading(NamedTuple):
+    """A way in which the actual values may have been got from a buffer.
+
+    Attributes:
+      layout: what the buffer was taken to be.
+      array: gives the buffer back, when it is laid out by that layout's recipe.
+      is_supposed: whether this is only a guess at what was done to the data before it came here.
+    """
+
+    layout: _NamedRecipe
+    array: np.ndarray
+    is_supposed: bool = False
+
+
+class _Guess(NamedTuple):
+    """A cause to try: the buffer is in the layout `written`, and was taken by `reading`."""
+
+    written: _NamedRecipe
+    reading: _Reading
+
+
+def wrong_layouts(comparison: Comparison) -> Iterator[Diagnosis]:
+    """Yields the layouts in which the actual bytes are the expected values."""
+    expected = comparison.expected.values
+    if expected.ndim == 0 or expected.size == 0:
         return
-    plain = default_format(len(shape)).name, Recipe(shape)
-    layouts = [plain, *_transposes(shape), *_tilings(shape, side.data.dtype)]
+    most_tried = max(_FEWEST_TRIED, _WORK // expected.size)
+    for guess in itertools.islice(_likely_guesses(comparison), most_tried):
+        if _is_proved(guess, comparison):
+            yield _diagnosis(guess, comparison)
+
+
+def _diagnosis(guess: _Guess, comparison: Comparison) -> Diagnosis:
+    written, read = guess.written.name, guess.reading.layout.name
+    shape = comparison.expected.values.shape
+    if written == read:
+        own_shape = comparison.actual.values.shape
+        return Diagnosis("shape", f"the values agree in order, but the shapes are {own_shape} and {shape}")
+    cause = f"{comparison.actual.name} is {written}, read as {read}"
+    if guess.reading.is_supposed and guess.written == _row_major(shape):
+        # Untiling this side once too often looks the same as untiling the other side once too seldom.
+        cause += f"; or the other side is {read}, read as {written}"
+    return Diagnosis("layout", cause)
+
+
+def _likely_guesses(comparison: Comparison) -> Iterator[_Guess]:
+    """Yields the pairs of a written layout and a reading that fit the probes."""
+    expected = comparison.expected.values
+    shape = expected.shape
+    layouts = [_row_major(shape), *_transposes(shape), *_tilings(shape, comparison.actual.buffer.data.dtype)]
     probes = probes_of(shape)
-    located = [(name, recipe, recipe.locate(probes)) for name, recipe in layouts]
-    # A side of the right shape may be a longer buffer cut short. Otherwise the lengths must agree.
-    likely = (
-        (reading, name, recipe)
-        for reading in _readings(side, values, shape)
-        for name, recipe, places in located
-        if (name != reading.name if own_shape == shape else math.prod(recipe.sizes) == reading.size)
-        and _fits_probes(reading, places, probes, other)
-    )
-    for reading, name, recipe in itertools.islice(likely, max(4, _WORK // other.size)):
-        if not _fits(reading, recipe, other, judge):
-            continue
-        cause = f"{subject} is {name}, read as {reading.name}"
-        if name == reading.name:
-            yield Diagnosis("shape", f"the values agree in order, but the shapes are {own_shape} and {shape}")
-        elif reading.is_supposed and (name, recipe) == plain:  # the data cannot tell these two apart
-            yield Diagnosis("layout", f"{cause}; or the other side is {reading.name}, read as {name}")
-        else:
-            yield Diagnosis("layout", cause)
+    located = [layout.recipe.locate(probes) for layout in layouts]
+    for reading in _readings(comparison.actual, shape):
+        for written, positions in zip(layouts, located, strict=True):
+            if comparison.shapes_agree:  # the buffer may have been longer, and cut short to this shape
+                is_possible = written.name != reading.layout.name
+            else:
+                is_possible = written.buffer_size == reading.layout.buffer_size
+            if is_possible and _fits_probes(reading, positions, probes, expected):
+                yield _Guess(written, reading)
 
 
-def _tilings(shape: Shape, dtype: np.dtype) -> Iterator[tuple[str, Recipe]]:
-    formats = list(_TILED.get(len(shape), []))
-    if len(shape) > 1:
-        formats[:0] = [(Format.FRACTAL_NZ, None), (Format.FRACTAL_ZZ, None)]
-    if len(shape) == 4 and shape[1] <= 4:
-        formats.append((Format.FRACTAL_Z_C04, None))
-    for (format, axes), c0 in itertools.product(
-        formats, dict.fromkeys((element_type(dtype).c0, 16, 8, 32, 4))
-    ):
-        layout = Layout(format, c0, axes=axes)
-        yield str(layout), layout.recipe(shape, dtype)
+def _row_major(shape: Shape) -> _NamedRecipe:
+    return _NamedRecipe(default_format(len(shape)).name, Recipe(shape))
 
 
 def _last_two_swapped(rank: int) -> Shape:
     return (*range(rank - 2), rank - 1, rank - 2)
 
 
-def _transposes(shape: Shape) -> Iterator[tuple[str, Recipe]]:
+def _transposes(shape: Shape) -> Iterator[_NamedRecipe]:
     rank = len(shape)
-    orders = list(itertools.permutations(range(rank)))[1:] if rank <= 5 else [_last_two_swapped(rank)]
+    if rank <= _HIGHEST_PERMUTED_RANK:
+        orders = list(itertools.permutations(range(rank)))[1:]  # the first moves nothing
+    else:
+        orders = [_last_two_swapped(rank)]
     for order in orders:
         name = "the transpose" if rank == 2 else f"the transpose with axes {order}"
-        name = f"{_PERMUTED[order]} ({name})" if order in _PERMUTED else name
-        yield name, Recipe(shape).then("permute", order)
+        if order in _NAMED_ORDERS:
+            name = f"{_NAMED_ORDERS[order]} ({name})"
+        yield _NamedRecipe(name, Recipe(shape).then("permute", order))
 
 
-def _readings(side: HostBuffer, values: np.ndarray, shape: Shape) -> Iterator[_Reading]:
-    descriptor = side.placement.descriptor
-    if side.placement.is_whole and descriptor.recipe().steps:
-        yield _Reading(str(descriptor.layout), side.data, Recipe(side.data.shape))
-    yield _Reading(default_format(len(shape)).name, values, Recipe(values.shape))
-    if values.shape == shape and len(shape) > 1:
-        swap = Recipe(shape).then("permute", _last_two_swapped(len(shape)))
-        for name, recipe in [("its transpose", swap), *_tilings(shape, values.dtype)]:
-            if math.prod(recipe.sizes) <= 16 * values.size:
-                yield _Reading(name, values, recipe, is_supposed=True)
+def _tilings(shape: Shape, dtype: np.dtype) -> Iterator[_NamedRecipe]:
+    """Yields each tiled format that suits the shape with each usual C0, that of the type first."""
+    rank = len(shape)
+    formats: list[tuple[Format, str | None]] = []
+    if rank > 1:
+        formats += [(Format.FRACTAL_NZ, None), (Format.FRACTAL_ZZ, None)]
+    formats += _CONVOLUTION_FORMATS.get(rank, [])
+    if rank == 4 and shape[1] <= 4:  # this format holds at most four channels
+        formats.append((Format.FRACTAL_Z_C04, None))
+    own_c0 = element_type(dtype).c0
+    c0s = [own_c0, *(c0 for c0 in _USUAL_C0S if c0 != own_c0)]
+    for (format, axes), c0 in itertools.product(formats, c0s):
+        layout = Layout(format, c0, axes=axes)
+        yield _NamedRecipe(str(layout), layout.recipe(shape, dtype))
+
+
+def _readings(actual: Side, expected_shape: Shape) -> Iterator[_Reading]:
+    """Yields the ways in which the actual values may have been read, the surest first."""
+    data, placement = actual.buffer
+    values = actual.values
+    # A tensor with a layout of its own still has its buffer, which needs no laying out.
+    if placement.is_whole and placement.descriptor.recipe().steps:
+        yield _Reading(_NamedRecipe(str(placement.descriptor.layout), Recipe(data.shape)), data)
+
+    # The values may be the buffer as it lay.
+    rank = len(expected_shape)
+    yield _Reading(_NamedRecipe(default_format(rank).name, Recipe(values.shape)), values)
+
+    # Or someone has already transposed or untiled the buffer, by the wrong layout.
+    if values.shape == expected_shape and rank > 1:
+        transposed = Recipe(values.shape).then("permute", _last_two_swapped(rank))
+        for layout in [_NamedRecipe("its transpose", transposed), *_tilings(values.shape, values.dtype)]:
+            if layout.buffer_size <= _MOST_GROWTH * values.size:
+                yield _Reading(layout, values, is_supposed=True)
+
+
+def _fits_probes(reading: _Reading, positions: np.ndarray, probes: Probes, expected: np.ndarray) -> bool:
+    """Whether the buffer roughly has the expected probes at the `positions` where a layout puts them.
+
+    The buffer is not built. Each position is followed back to the element of the array that was read from it.
+    """
+    sources, was_read = reading.layout.recipe.source_of(positions)
+    if reading.is_supposed and was_read.all():
+        nothing_moved = np.array_equal(sources, np.ravel_multi_index(probes, expected.shape))
+        if nothing_moved:  # the written layout only undoes the reading, so the pair explains nothing
+            return False
+    found = reading.array.flat[sources[was_read]]
+    return share_near(found, expected[probes][was_read]) > _LEAST_SHARE_NEAR
+
+
+def _is_proved(guess: _Guess, comparison: Comparison) -> bool:
+    """Whether the two buffers agree, at the positions where both hold a value."""
+    written, reading = guess
+    expected = comparison.expected.values
+    size = min(written.buffer_size, reading.layout.buffer_size)
+    in_both = _held_by_both(guess, size)
+    compared = slice(None) if in_both is None else in_both
+
+    expected_buffer = _laid_out(written.recipe, expected)[:size][compared]
+    if expected_buffer.size < expected.size:
+        # Part of the data is weaker evidence, so more is asked of it.
+        if reading.is_supposed and expected_buffer.size < expected.size / 2:
+            return False
+        if not _moves_varied_values(written.recipe, expected, size, in_both):
+            return False
+    actual_buffer = _laid_out(reading.layout.recipe, reading.array)[:size][compared]
+    return proves(actual_buffer, expected_buffer, comparison.judge)
+
+
+def _held_by_both(guess: _Guess, size: int) -> np.ndarray | None:
+    """Marks which of the first `size` positions are padding in neither layout. None means all of them."""
+    in_both = None
+    for recipe in (guess.written.recipe, guess.reading.layout.recipe):
+        if recipe.pads:
+            held = _laid_out(recipe, np.ones(recipe.shape, np.bool_))[:size]
+            in_both = held if in_both is None else in_both & held
+    return in_both
+
+
+def _moves_varied_values(recipe: Recipe, values: np.ndarray, size: int, in_both: np.ndarray | None) -> bool:
+    """Whether the compared part of the buffer has varied values that are not in their row-major position.
+
+    Constant values fit any layout, and so do those that a layout leaves where they were.
+    """
+    positions = np.arange(0, size, 1 + size // _SAMPLED)
+    if in_both is not None:
+        positions = positions[in_both[positions]]
+    sources, _ = recipe.source_of(positions)
+    moved = values.flat[sources[sources != positions]]
+    return len(np.unique(moved)) >= _FEWEST_DISTINCT
 
 
 def _laid_out(recipe: Recipe, x: np.ndarray) -> np.ndarray:
+    """Makes the flat buffer of `x`. With no steps it is `x` itself, which `run` would copy."""
     return (run(recipe, x) if recipe.steps else x).ravel()
-
-
-def _fits_probes(
-    reading: _Reading, places: np.ndarray, probes: tuple[np.ndarray, ...], values: np.ndarray
-) -> bool:
-    """Follows the probes back to the side's own elements, without building its buffer."""
-    sources, seen = reading.recipe.source_of(places)
-    if (
-        reading.is_supposed
-        and seen.all()
-        and np.array_equal(sources, np.ravel_multi_index(probes, values.shape))
-    ):
-        return False  # the layout only undoes the reading
-    return share_near(reading.array.flat[sources[seen]], values[probes][seen]) > 0.75
-
-
-def _fits(reading: _Reading, recipe: Recipe, values: np.ndarray, judge: Judge) -> bool:
-    size, real = min(math.prod(recipe.sizes), reading.size), None
-    for padded in (each for each in (recipe, reading.recipe) if each.pads):
-        places = _laid_out(padded, np.ones(padded.shape, np.bool_))[:size]
-        real = places if real is None else real & places
-    kept = slice(None) if real is None else real
-    wanted = _laid_out(recipe, values)[:size][kept]
-    if wanted.size < values.size:
-        # Part of the data proves a layout only where it is varied, and is not in its row-major place.
-        some = np.arange(0, size, 1 + size // _SAMPLED)
-        some = some if real is None else some[real[some]]
-        sources = recipe.source_of(some)[0]
-        moved = values.flat[sources[sources != some]]
-        if len(np.unique(moved)) < 8 or (reading.is_supposed and wanted.size < values.size / 2):
-            return False
-    return proves(_laid_out(reading.recipe, reading.array)[:size][kept], wanted, judge)

@@ -1,32 +1,60 @@
-"""The explanation that bytes of one type were read as another of the same width."""
+"""The explanation that bytes were read as another type of the same width, or in the other byte order.
+
+There are so few types of one width that each is tried. Here the bits of float32 were read as int32:
+
+>>> expected = np.int32([1, 2, 3, 4])
+>>> actual = expected.astype(np.float32).view(np.int32)
+>>> npu.compare(actual, expected).diagnosis
+'this is float32, read as int32'
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from jaxnpu._src.accuracy.criteria import Judge
+from jaxnpu._src.accuracy.comparison import Comparison
 from jaxnpu._src.accuracy.proof import probes_of, proves, share_near
 from jaxnpu._src.accuracy.report import Diagnosis
 from jaxnpu._src.base.dtypes import ELEMENT_TYPES, bit_width
 
-_REAL = [row for row in ELEMENT_TYPES if row.kind not in ("bool", "complex")]
+_REAL_TYPES = [row for row in ELEMENT_TYPES if row.kind not in ("bool", "complex")]
+_LEAST_SHARE_NEAR = 0.9  # of the probes
 
 
-def wrong_types(bits: np.ndarray, values: np.ndarray, subject: str, judge: Judge) -> Iterator[Diagnosis]:
-    """The types in which the bytes of `bits` are `values`, which has the same shape."""
-    if bits.dtype.kind in "bc" or values.dtype.kind == "c":
+def wrong_types(comparison: Comparison) -> Iterator[Diagnosis]:
+    """Yields the types in which the actual bytes are the expected values. The shapes must agree."""
+    name, judge = comparison.actual.name, comparison.judge
+    actual, expected = np.atleast_1d(comparison.actual.values, comparison.expected.values)
+    if actual.dtype.kind in "bc" or expected.dtype.kind == "c":
         return
-    bits, values = np.atleast_1d(bits, values)
-    probes = probes_of(values.shape)
-    for other in (row.dtype for row in _REAL if row.bits == bit_width(bits.dtype)):
-        if other != bits.dtype and share_near(bits[probes].view(other), values[probes]) > 0.9:
-            stored = (values if other.isbuiltin == 1 else values.astype(np.float32)).astype(other)
-            # Small integers read as floats are all but zero, and zeros are zeros in any type.
-            if stored.any() and proves(bits.view(other), stored, judge):
-                yield Diagnosis("type", f"{subject} is {other}, read as {bits.dtype}")
-    if share_near(_swapped(bits[probes]), values[probes]) > 0.9 and proves(_swapped(bits), values, judge):
-        yield Diagnosis("byte_order", f"{subject} is in the other byte order")
+    probes = probes_of(expected.shape)
+
+    def fits_probes(reread: np.ndarray) -> bool:
+        return share_near(reread, expected[probes]) > _LEAST_SHARE_NEAR
+
+    for dtype in _others_of_same_width(actual.dtype):
+        if not fits_probes(actual[probes].view(dtype)):
+            continue
+        rounded = _converted(expected, dtype)  # as whoever wrote that type would have stored them
+        # Small integers read as floats are all but zero, and zeros are zeros in any type.
+        if rounded.any() and proves(actual.view(dtype), rounded, judge):
+            yield Diagnosis("type", f"{name} is {dtype}, read as {actual.dtype}")
+    if fits_probes(_byte_swapped(actual[probes])) and proves(_byte_swapped(actual), expected, judge):
+        yield Diagnosis("byte_order", f"{name} is in the other byte order")
 
 
-def _swapped(x: np.ndarray) -> np.ndarray:
+def _others_of_same_width(dtype: np.dtype) -> Iterator[np.dtype]:
+    """Yields the other real types as wide as `dtype`. It is lazy, since some of them import ml_dtypes."""
+    for row in _REAL_TYPES:
+        if row.bits == bit_width(dtype) and row.dtype != dtype:
+            yield row.dtype
+
+
+def _converted(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.isbuiltin != 1:  # not every type converts straight to those of ml_dtypes
+        x = x.astype(np.float32)
+    return x.astype(dtype)
+
+
+def _byte_swapped(x: np.ndarray) -> np.ndarray:
     return x.view(f"u{x.itemsize}").byteswap().view(x.dtype)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxnpu._src.accuracy.regions import tile_counts
+from jaxnpu._src.accuracy.boxes import tile_counts
 from jaxnpu._src.accuracy.report import Report
 from jaxnpu._src.base.shapes import ceil_div
 from jaxnpu._src.formats.table import TILE_ROWS
