@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from chex._src.asserts_internal import chex_assertion  # chex has no public way 
 
 from jaxnpu._src.accuracy.compare import compare
 from jaxnpu._src.accuracy.criteria import Criterion
-from jaxnpu._src.base.arrays import is_tensor, to_numpy
+from jaxnpu._src.base.arrays import ArrayLike, is_tensor, to_numpy
 from jaxnpu._src.base.caller import warn
 from jaxnpu._src.base.dtypes import is_float, parse_dtype
 from jaxnpu._src.core.factories import tensor
@@ -26,56 +26,84 @@ from jaxnpu._src.testing.layouts import other_layouts
 _CHEX_OPTIONS = {"custom_message", "custom_message_format_vars", "include_default_message", "exception_type"}
 
 
+class _Leaves(NamedTuple):
+    """The two leaves at one place of two trees.
+
+    Attributes:
+      where: the place as a message gives it, such as " at ['w']". It is empty if the trees are just leaves.
+      actual, expected: the leaves.
+    """
+
+    where: str
+    actual: Any
+    expected: Any
+
+
 def _through_chex(name: str, check: Callable[[], None], options: dict[str, Any]) -> None:
-    if unknown := options.keys() - _CHEX_OPTIONS:
+    """Runs `check` as an assertion of chex, which takes chex's options and obeys `chex.disable_asserts`."""
+    unknown = options.keys() - _CHEX_OPTIONS
+    if unknown:
         raise TypeError(f"{name} got an unexpected keyword argument {min(unknown)!r}")
-    chex_assertion(check, None, name)(**options)
+    assertion = chex_assertion(assert_fn=check, jittable_assert_fn=None, name=name)
+    assertion(**options)
 
 
-def _plain(x: Any) -> Any:
+def _paired_leaves(actual: object, expected: object) -> Iterator[_Leaves]:
+    """Walks two trees, in which a tensor is one leaf. An array may be set against nested lists."""
+    actual_leaves, actual_structure = jax.tree.flatten_with_path(
+        _lists_as_array(actual, beside=expected), is_one_leaf
+    )
+    expected_leaves, expected_structure = jax.tree.flatten_with_path(
+        _lists_as_array(expected, beside=actual), is_one_leaf
+    )
+    if not operator.eq(actual_structure, expected_structure):  # mypy knows of no != for these
+        raise AssertionError(f"the trees differ: {actual_structure} against {expected_structure}")
+    for (path, actual_leaf), (_, expected_leaf) in zip(actual_leaves, expected_leaves, strict=True):
+        where = f" at {jax.tree_util.keystr(path)}" if path else ""
+        yield _Leaves(where, actual_leaf, expected_leaf)
+
+
+def _lists_as_array(values: object, *, beside: object) -> object:
+    """Turns nested lists into an array, if the other side is one. Anything else is returned as it is.
+
+    The array takes the other side's type, unless that is an integer type which cannot hold the values.
+    """
+    if not isinstance(values, list | tuple) or not hasattr(beside, "dtype"):
+        return values
+    array = np.asarray(values)
+    dtype = parse_dtype(beside.dtype)
+    converted = array.astype(dtype)
+    return converted if is_float(dtype) or np.array_equal(converted, array) else array
+
+
+def _comparable(leaves: _Leaves) -> tuple[Any, Any]:
+    """Gets the actual and the expected numbers out of two leaves.
+
+    Those of a packed sequence are its tokens, in the caller's order. Those of a random key are its bits.
+    """
+    where, actual, expected = leaves
+    if isinstance(actual, PackedSequence) != isinstance(expected, PackedSequence):
+        raise AssertionError(f"the trees differ{where}: only one side is a packed sequence")
+    if not isinstance(actual, PackedSequence):
+        return _unwrap_key(actual), _unwrap_key(expected)
+
+    actual_sequences = unpack_sequence(actual)
+    expected_sequences = unpack_sequence(expected)
+    actual_lengths = [len(sequence) for sequence in actual_sequences]
+    expected_lengths = [len(sequence) for sequence in expected_sequences]
+    if actual_lengths != expected_lengths:
+        raise AssertionError(
+            f"the packed sequences differ{where}: the lengths are {actual_lengths}, not {expected_lengths}"
+        )
+    return _joined(actual_sequences), _joined(expected_sequences)
+
+
+def _unwrap_key(x: Any) -> Any:
     return jax.random.key_data(x) if is_typed_key(x) else x
 
 
-def _listed(values: Any, beside: Any) -> Any:
-    """Nested lists as an array in the type of the array beside them, unless that would change an integer."""
-    if not (isinstance(values, list | tuple) and hasattr(beside, "dtype")):
-        return values
-    array, dtype = np.asarray(values), parse_dtype(beside.dtype)
-    return array.astype(dtype) if is_float(dtype) or np.array_equal(array.astype(dtype), array) else array
-
-
-def _layout(x: Any) -> dict[str, object]:
-    """Of a tensor, of a packed sequence, or of an array, which lies as a new tensor would."""
-    if isinstance(x, PackedSequence):
-        return {"layout": x.layout, "capacity": x.capacity} | _layout(x.data)
-    descriptor, view = placement_of(x)
-    return descriptor._asdict() | {"strides": view.strides, "offset": view.offset}
-
-
-def _tokens(where: str, actual: Any, expected: Any) -> list[Any]:
-    """Of two packed sequences, the tokens in the caller's order. Other leaves are returned as they are."""
-    sides = [actual, expected]
-    if not any(packed := [isinstance(x, PackedSequence) for x in sides]):
-        return [_plain(x) for x in sides]
-    if not all(packed):
-        raise AssertionError(f"the trees differ{where}: only one side is a packed sequence")
-    sequences = [unpack_sequence(x) for x in sides]
-    ours, theirs = ([len(sequence) for sequence in side] for side in sequences)
-    if ours != theirs:
-        raise AssertionError(f"the packed sequences differ{where}: the lengths are {ours}, not {theirs}")
-    return [np.concatenate([np.asarray(sequence) for sequence in side]) for side in sequences]
-
-
-def _pairs(actual: Any, expected: Any) -> Iterator[tuple[str, Any, Any]]:
-    """The leaves of two trees, in which a tensor is one leaf. An array may be set against nested lists."""
-    actual, expected = _listed(actual, expected), _listed(expected, actual)
-    (ours, structure), (theirs, wanted) = (
-        jax.tree.flatten_with_path(x, is_one_leaf) for x in (actual, expected)
-    )
-    if not operator.eq(structure, wanted):
-        raise AssertionError(f"the trees differ: {structure} against {wanted}")
-    for (path, a), (_, e) in zip(ours, theirs, strict=True):
-        yield f" at {jax.tree_util.keystr(path)}" if path else "", a, e
+def _joined(sequences: Iterable[ArrayLike]) -> np.ndarray:
+    return np.concatenate([np.asarray(sequence) for sequence in sequences])
 
 
 def assert_tensors_equal(
@@ -96,25 +124,43 @@ def assert_tensors_equal(
 
     >>> npu.testing.assert_tensors_equal(npu.ones((2, 3), format="NZ"), npu.ones((3, 2)).T)
     """
-    _through_chex("assert_tensors_equal", lambda: _check_equal(actual, expected, check_layout), chex_options)
+    check = functools.partial(_check_equal, actual, expected, check_layout=check_layout)
+    _through_chex("assert_tensors_equal", check, chex_options)
 
 
-def _check_equal(actual: object, expected: object, check_layout: bool) -> None:
-    for where, *sides in _pairs(actual, expected):
-        a, e = (x if is_tensor(x) or not hasattr(x, "dtype") else to_numpy(x) for x in _tokens(where, *sides))
-        problems = [] if (report := compare(a, e, "exact")) else [str(report)]
-        ours, theirs = (
-            ({"dtype": x.dtype} if hasattr(x, "dtype") else {})
-            | (_layout(_plain(side)) if check_layout else {})
-            for x, side in zip((a, e), sides, strict=True)
-        )
-        problems += [
-            f"{name} is {ours[name]}, not {theirs[name]}"
-            for name in ours
-            if theirs.get(name, ours[name]) != ours[name]
-        ]
+def _check_equal(actual: object, expected: object, *, check_layout: bool) -> None:
+    for leaves in _paired_leaves(actual, expected):
+        problems = list(_inequalities(leaves, check_layout=check_layout))
         if problems:
-            raise AssertionError("\n".join([f"the tensors differ{where}", *problems]))
+            raise AssertionError("\n".join([f"the tensors differ{leaves.where}", *problems]))
+
+
+def _inequalities(leaves: _Leaves, *, check_layout: bool) -> Iterator[str]:
+    """Says in what ways two leaves differ: in their values, their types and their layouts."""
+    actual, expected = map(_with_numpy_dtype, _comparable(leaves))
+    report = compare(actual, expected, "exact")
+    if not report.passed:
+        yield str(report)
+    if hasattr(actual, "dtype") and hasattr(expected, "dtype") and actual.dtype != expected.dtype:
+        yield f"dtype is {actual.dtype}, not {expected.dtype}"
+    if check_layout:
+        expected_layout = _layout_of(leaves.expected)
+        for name, value in _layout_of(leaves.actual).items():
+            if name in expected_layout and value != expected_layout[name]:
+                yield f"{name} is {value}, not {expected_layout[name]}"
+
+
+def _with_numpy_dtype(x: Any) -> Any:
+    """Converts an array of any library, so that types compare. A Python number stays without a type."""
+    return to_numpy(x) if hasattr(x, "dtype") and not is_tensor(x) else x
+
+
+def _layout_of(leaf: object) -> dict[str, object]:
+    """Lists by name what `check_layout` compares. An array lies as a new tensor would."""
+    if isinstance(leaf, PackedSequence):
+        return {"layout": leaf.layout, "capacity": leaf.capacity} | _layout_of(leaf.data)
+    descriptor, view = placement_of(_unwrap_key(leaf))
+    return descriptor._asdict() | {"strides": view.strides, "offset": view.offset}
 
 
 def assert_tensors_close(
@@ -146,13 +192,15 @@ def assert_tensors_close(
     _through_chex("assert_tensors_close", check, chex_options)
 
 
-def _check_close(actual: object, expected: object, criterion: Criterion, **tolerances: float | None) -> None:
-    for where, *sides in _pairs(actual, expected):
-        a, e = _tokens(where, *sides)
-        if not (report := compare(a, e, criterion, **tolerances)):
-            raise AssertionError(f"the tensors differ{where}\n{report}")
-        if report.warning and report.max_abs_error:
-            warn(f"the tensors agree{where}, but {report.warning}")
+def _check_close(
+    actual: object, expected: object, criterion: Criterion, *, rtol: float | None, atol: float | None
+) -> None:
+    for leaves in _paired_leaves(actual, expected):
+        report = compare(*_comparable(leaves), criterion, rtol=rtol, atol=atol)
+        if not report.passed:
+            raise AssertionError(f"the tensors differ{leaves.where}\n{report}")
+        if report.warning and report.max_abs_error:  # equal values agree, however small they are
+            warn(f"the tensors agree{leaves.where}, but {report.warning}")
 
 
 def assert_layout_invariant(
@@ -186,32 +234,47 @@ def assert_layout_invariant(
     AssertionError: [Chex] ... the result changes when input [0] is in NC1HWC0
     ...
     """
-    agree = functools.partial(_check_close, criterion=criterion, rtol=rtol, atol=atol)
-    _through_chex("assert_layout_invariant", lambda: _check_invariant(function, inputs, agree), chex_options)
+    check_close = functools.partial(_check_close, criterion=criterion, rtol=rtol, atol=atol)
+    check = functools.partial(_check_invariant, function, inputs, check_close)
+    _through_chex("assert_layout_invariant", check, chex_options)
 
 
-def _plainly(x: Any) -> Any:
-    if isinstance(x, PackedSequence):
-        data = np.array(x.data)
-        data[~np.asarray(x.mask)] = 0
-        return x.replace(data=tensor(data))
-    return tensor(as_array_or_ids(x, "an input")) if hasattr(x, "shape") and not is_typed_key(x) else x
-
-
-def _check_invariant(function: Callable[..., object], inputs: object, agree: Callable[..., None]) -> None:
-    paths, structure = jax.tree.flatten_with_path(inputs, lambda x: is_one_leaf(x) or isinstance(x, Philox))
-    leaves = [_plainly(x) for _, x in paths]
-    if not any(map(is_one_leaf, leaves)):
+def _check_invariant(
+    function: Callable[..., object], inputs: tuple[object, ...], check_close: Callable[[object, object], None]
+) -> None:
+    # A generator is kept whole, or the arrays of its state would be turned into tensors.
+    with_paths, structure = jax.tree.flatten_with_path(
+        inputs, is_leaf=lambda x: is_one_leaf(x) or isinstance(x, Philox)
+    )
+    leaves = [_in_plain_layout(leaf) for _, leaf in with_paths]
+    if not any(is_one_leaf(leaf) for leaf in leaves):
         raise ValueError("inputs must hold at least one tensor or array")
-    expected = function(*jax.tree.unflatten(structure, leaves))
-    for at, leaf in enumerate(leaves):
-        for how, variant in other_layouts(leaf) if is_one_leaf(leaf) else ():
-            case = f"input {jax.tree_util.keystr(paths[at][0])} is {how}"
+
+    def call(leaves: list[Any]) -> object:
+        return function(*jax.tree.unflatten(structure, leaves))
+
+    expected = call(leaves)
+    for at, (path, _) in enumerate(with_paths):
+        if not is_one_leaf(leaves[at]):
+            continue
+        for variant in other_layouts(leaves[at]):
+            case = f"input {jax.tree_util.keystr(path)} is {variant.description}"
             try:
-                result = function(*jax.tree.unflatten(structure, [*leaves[:at], variant, *leaves[at + 1 :]]))
+                result = call([*leaves[:at], variant.value, *leaves[at + 1 :]])
             except Exception as error:
                 raise AssertionError(f"the function raises when {case}: {error}") from error
             try:
-                agree(result, expected)
+                check_close(result, expected)
             except AssertionError as error:
                 raise AssertionError(f"the result changes when {case}\n{error}") from None
+
+
+def _in_plain_layout(leaf: Any) -> Any:
+    """Makes a plain, clean tensor of an array, or of a packed sequence's data. Other leaves are kept."""
+    if isinstance(leaf, PackedSequence):
+        data = np.array(leaf.data)
+        data[~np.asarray(leaf.mask)] = 0
+        return leaf.replace(data=tensor(data))
+    if hasattr(leaf, "shape") and not is_typed_key(leaf):
+        return tensor(as_array_or_ids(leaf, "an input"))
+    return leaf

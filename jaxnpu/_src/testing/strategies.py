@@ -1,16 +1,17 @@
-"""Hypothesis strategies that favour awkward cases, and shrink towards small, plain ones."""
+"""Hypothesis strategies that favour awkward cases, and shrink towards small, plain ones.
+
+Hypothesis shrinks a choice towards the first of its options, so every list of options here starts with the
+plainest. It replays a saved failure as a sequence of draws, so their order must be kept.
+"""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from jaxnpu._src.base.arrays import require
 from jaxnpu._src.base.dtypes import DTypeLike, is_integer
 from jaxnpu._src.base.shapes import Shape, as_shape
-from jaxnpu._src.core.factories import tensor
 from jaxnpu._src.core.inputs import as_array, as_dtype
 from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import Format, FormatLike
@@ -21,27 +22,17 @@ from jaxnpu._src.placement.descriptor import default_format
 from jaxnpu._src.rnn.packed import PackedSequence
 from jaxnpu._src.rnn.packing import pack_padded_sequence
 from jaxnpu._src.rnn.rows import PackedLayout
+from jaxnpu._src.testing.chains import ViewChain, draw_chain
+from jaxnpu._src.testing.drawing import Draw, composite, hypothesis_strategies, is_strategy, resolve
 from jaxnpu._src.testing.layouts import in_format, with_dirty_rows
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-Draw = Callable[[Any], Any]
-_T = TypeVar("_T")
-_AWKWARD = (1, 2, 3, 15, 16, 17, 0, 31, 32, 33)
-
-
-def _st() -> Any:
-    return require("hypothesis.strategies", "testing")
-
-
-def _given(draw: Draw, value: Any) -> Any:
-    """A value that was passed either as itself or as a strategy."""
-    return draw(value) if isinstance(value, _st().SearchStrategy) else value
-
-
-def _strategy(make: Callable[[Draw], Any]) -> "SearchStrategy[Any]":
-    return _st().composite(make)()
+_AWKWARD_SIZES = (1, 2, 3, 15, 16, 17, 0, 31, 32, 33)
+_HIGHEST_RANK = 5  # that a format is made for
+_SPARE_ROWS = (0, 1, 17)
+_MOST_DRAWN_ELEMENTS = 32
 
 
 def shapes(
@@ -65,15 +56,18 @@ def shapes(
     >>> find(npu.testing.shapes(min_rank=2), lambda shape: shape[-1] > 16)
     (1, 17)
     """
+    st = hypothesis_strategies()
 
     def make(draw: Draw) -> Shape:
+        rank = draw(st.integers(min_rank, max_rank))
         shape: Shape = ()
-        for _ in range(draw(_st().integers(min_rank, max_rank))):
+        for _ in range(rank):  # from the last axis, so that those which are tiled get the most room
             room = max_size // math.prod(size or 1 for size in shape)
-            shape += (draw(_st().sampled_from([n for n in _AWKWARD if n <= room and (n or allow_empty)])),)
-        return shape[::-1]
+            sizes = [size for size in _AWKWARD_SIZES if size <= room and (size > 0 or allow_empty)]
+            shape = (draw(st.sampled_from(sizes)), *shape)
+        return shape
 
-    return _strategy(make)
+    return composite(make)
 
 
 def formats(shape: tuple[int, ...] | None = None) -> "SearchStrategy[Format]":
@@ -92,9 +86,12 @@ def formats(shape: tuple[int, ...] | None = None) -> "SearchStrategy[Format]":
     >>> find(npu.testing.formats((2, 3, 4, 5)), lambda format: True).name
     'NCHW'
     """
+    # With no shape, these three stand for all: a matrix, an image and a volume.
     samples = [(2,) * rank for rank in (2, 4, 5)] if shape is None else [as_shape(shape)]
     fitting = [format for format in ORIGIN_OF if any(can_hold(format, sample) for sample in samples)]
-    return _st().sampled_from(sorted(fitting, key=lambda format: format != default_format(len(samples[0]))))
+    plain = default_format(len(samples[0]))
+    plain_first = sorted(fitting, key=lambda format: format != plain)
+    return hypothesis_strategies().sampled_from(plain_first)
 
 
 def tensors(
@@ -127,53 +124,66 @@ def tensors(
     >>> find(npu.testing.tensors(format="NZ"), lambda t: True).storage_sizes
     (1, 1, 16, 16)
     """
-    if padding not in ("zero", "dirty", None) and not isinstance(padding, _st().SearchStrategy):
+    if padding not in ("zero", "dirty", None) and not is_strategy(padding):
         raise ValueError(f"padding must be 'zero', 'dirty' or None, got {padding!r}")
+    st = hypothesis_strategies()
+
+    def draw_shape(draw: Draw, wanted: Format | None) -> Shape:
+        if shape is None:
+            return draw(shapes() if wanted is None else _shapes_for(wanted))
+        sizes = as_shape(resolve(draw, shape))
+        # A drawn pair that does not fit is skipped. A fixed one is treated as `npu.tensor` would treat it.
+        if wanted is not None and (is_strategy(shape) or is_strategy(format)):
+            require("hypothesis", "testing").assume(can_hold(wanted, sizes))
+        return sizes
 
     def make(draw: Draw) -> NpuTensor:
-        spelt = None if format is None else _given(draw, format)
-        wanted = None if spelt is None else Layout.parse(spelt).format
-        if shape is not None:
-            sizes = as_shape(_given(draw, shape))
-            if wanted is not None and any(isinstance(x, _st().SearchStrategy) for x in (shape, format)):
-                require("hypothesis", "testing").assume(can_hold(wanted, sizes))
-        elif wanted is None:
-            sizes = draw(shapes())
-        else:
-            ranks = [rank for rank in range(6) if can_hold(wanted, (2,) * rank)] or [2]
-            sizes = draw(shapes(min_rank=ranks[0], max_rank=ranks[-1]).filter(lambda s: s != (1,)))
-        values = _values(draw, sizes, as_dtype(_given(draw, dtype)), elements)
-        spelt = draw(formats(sizes)) if spelt is None else spelt
-        dirty = draw(_st().booleans()) if padding is None else _given(draw, padding) == "dirty"
-        return in_format(values, spelt, dirty=dirty)
+        spelling = resolve(draw, format)
+        wanted = None if spelling is None else Layout.parse(spelling).format
+        sizes = draw_shape(draw, wanted)
+        chosen_dtype = as_dtype(resolve(draw, dtype))
+        values = _draw_values(draw, sizes, chosen_dtype, elements)
+        if spelling is None:
+            spelling = draw(formats(sizes))
+        dirty = draw(st.booleans()) if padding is None else resolve(draw, padding) == "dirty"
+        return in_format(values, spelling, dirty=dirty)
 
-    return _strategy(make)
+    return composite(make)
 
 
-def _values(draw: Draw, shape: Shape, dtype: np.dtype, elements: Any = None) -> np.ndarray:
-    rng = np.random.default_rng(draw(_st().integers(0, 255)))
-    if elements is not None:  # a few are drawn and spread about, since drawing each would be slow
-        each = elements if isinstance(elements, _st().SearchStrategy) else _st().just(elements)
-        pool = np.asarray(as_array(draw(_st().lists(each, min_size=1, max_size=32)), "elements", dtype))
-        return pool[rng.permutation(math.prod(shape)) % len(pool)].reshape(shape)
+def _shapes_for(format: Format) -> "SearchStrategy[Shape]":
+    """Shapes of the ranks that a format holds. The NZ formats do not hold the shape (1,)."""
+    ranks = [rank for rank in range(_HIGHEST_RANK + 1) if can_hold(format, (2,) * rank)] or [2]
+    return shapes(min_rank=ranks[0], max_rank=ranks[-1]).filter(lambda shape: shape != (1,))
+
+
+def _draw_values(
+    draw: Draw, shape: Shape, dtype: np.dtype, elements: "complex | SearchStrategy[Any] | None"
+) -> np.ndarray:
+    """Fills an array from a drawn seed, since to draw each element would be slow."""
+    st = hypothesis_strategies()
+    rng = np.random.default_rng(draw(st.integers(0, 255)))
+    if elements is None:
+        return _random_values(rng, shape, dtype)
+    # A few of the caller's elements are drawn, and repeated in a random order.
+    element = elements if is_strategy(elements) else st.just(elements)
+    drawn = draw(st.lists(element, min_size=1, max_size=_MOST_DRAWN_ELEMENTS))
+    pool = np.asarray(as_array(drawn, "elements", dtype))
+    picks = rng.permutation(math.prod(shape)) % len(pool)
+    return pool[picks].reshape(shape)
+
+
+def _random_values(rng: np.random.Generator, shape: Shape, dtype: np.dtype) -> np.ndarray:
     if dtype == np.bool_:
         return np.asarray(rng.integers(0, 2, shape), dtype)
     if is_integer(dtype):
         return np.asarray(rng.integers(-128, 128, shape)).astype(dtype)
-    values = rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if dtype.kind == "c" else 0)
-    return np.asarray(np.abs(values) if dtype.name.endswith("fnu") else values).astype(dtype)
-
-
-@dataclass(frozen=True)
-class ViewChain:
-    """View methods and their arguments. Calling it applies them to a tensor of jaxnpu or of PyTorch."""
-
-    steps: tuple[tuple[str, tuple[Any, ...]], ...]
-
-    def __call__(self, t: _T) -> _T:
-        for method, arguments in self.steps:
-            t = getattr(t, method)(*arguments)
-        return t
+    values: np.ndarray = rng.standard_normal(shape)
+    if dtype.kind == "c":
+        values = values + 1j * rng.standard_normal(shape)
+    if dtype.name.endswith("fnu"):  # such a type has no sign, and would make NaN of a negative value
+        values = np.abs(values)
+    return np.asarray(values).astype(dtype)
 
 
 def view_chains(shape: tuple[int, ...], *, max_steps: int = 4) -> "SearchStrategy[ViewChain]":
@@ -196,44 +206,9 @@ def view_chains(shape: tuple[int, ...], *, max_steps: int = 4) -> "SearchStrateg
     """
 
     def make(draw: Draw) -> ViewChain:
-        probe, steps = tensor(np.zeros(shape, np.bool_)), []
-        for _ in range(draw(_st().integers(0, max_steps))):
-            steps.append(_view_step(draw, probe.shape))
-            probe = ViewChain((steps[-1],))(probe)
-        return ViewChain(tuple(steps))
+        return draw_chain(draw, shape, max_steps)
 
-    return _strategy(make)
-
-
-def _view_step(draw: Draw, shape: Shape) -> tuple[str, tuple[Any, ...]]:
-    def between(low: int, high: int) -> int:
-        return draw(_st().integers(low, high))
-
-    rank = len(shape)
-    axis = between(0, rank - 1) if rank else 0
-    size = shape[axis] if rank else 0
-
-    def narrow() -> tuple[int, ...]:
-        length = size - between(0, size)
-        return axis, between(0, size - length), length
-
-    arguments: dict[str, tuple[bool, Callable[[], tuple[Any, ...]]]] = {
-        "transpose": (rank > 1, lambda: (axis, between(-rank, -1))),
-        "narrow": (rank > 0, narrow),
-        "select": (size > 0, lambda: (axis, between(-size, size - 1))),
-        "__getitem__": (
-            rank > 0,
-            lambda: ((slice(None),) * axis + (slice(between(0, 2), None, between(1, 3)),),),
-        ),
-        "permute": (rank > 2, lambda: (tuple(draw(_st().permutations(range(rank)))),)),
-        "unsqueeze": (rank < 6, lambda: (between(0, rank),)),
-        "squeeze": (True, lambda: (axis,)),
-        "expand": (rank < 6, lambda: ((between(1, 2), *(between(1, 2) if n == 1 else n for n in shape)),)),
-        "unfold": (size > 0 and rank < 6, lambda: (axis, between(1, min(size, 3)), between(1, 3))),
-        "diagonal": (rank > 1, lambda: (between(-1, 1), axis, (axis + 1) % rank)),
-    }
-    method = draw(_st().sampled_from([name for name, (possible, _) in arguments.items() if possible]))
-    return method, arguments[method][1]()
+    return composite(make)
 
 
 def views(
@@ -257,10 +232,11 @@ def views(
     """
 
     def make(draw: Draw) -> NpuTensor:
-        t = _given(draw, tensors() if base is None else base)
-        return draw(view_chains(t.shape, max_steps=max_steps))(t)
+        t = resolve(draw, tensors() if base is None else base)
+        chain = draw(view_chains(t.shape, max_steps=max_steps))
+        return chain(t)
 
-    return _strategy(make)
+    return composite(make)
 
 
 def packed_sequences(
@@ -296,22 +272,33 @@ def packed_sequences(
     >>> find(npu.testing.packed_sequences(), lambda packed: True).data.shape
     (1, 3)
     """
+    st = hypothesis_strategies()
+
+    def draw_lengths(draw: Draw) -> list[int]:
+        awkward = [size for size in _AWKWARD_SIZES if min_length <= size <= max_length] or [min_length]
+        length = st.sampled_from(awkward) | st.integers(min_length, max_length)
+        return draw(st.lists(length, min_size=1, max_size=max_batch))
 
     def make(draw: Draw) -> PackedSequence:
-        st = _st()
-        awkward = st.sampled_from([n for n in _AWKWARD if min_length <= n <= max_length] or [min_length])
-        lengths = draw(
-            st.lists(awkward | st.integers(min_length, max_length), min_size=1, max_size=max_batch)
-        )
-        x = _values(draw, (max(*lengths, 1), len(lengths), features), as_dtype(dtype), elements)
-        spare, chosen = draw(st.sampled_from([0, 1, 17])), layout or draw(st.sampled_from(["compact", "npu"]))
+        lengths = draw_lengths(draw)
+        steps = max(*lengths, 1)
+        padded = _draw_values(draw, (steps, len(lengths), features), as_dtype(dtype), elements)
+        spare_rows = draw(st.sampled_from(_SPARE_ROWS))
+        capacity = sum(lengths) + spare_rows if spare_rows else None
+        chosen_layout = layout or draw(st.sampled_from(["compact", "npu"]))
         packed: PackedSequence = pack_padded_sequence(
-            x, lengths, layout=chosen, capacity=sum(lengths) + spare if spare else None
+            padded, lengths, layout=chosen_layout, capacity=capacity
         )
-        packed = with_dirty_rows(packed) if draw(st.booleans()) else packed
-        if not draw(st.booleans()):
-            return packed
-        data = np.asarray(packed.data)
-        return packed.replace(data=in_format(data, draw(formats(data.shape)), dirty=draw(st.booleans())))
 
-    return _strategy(make)
+        has_dirty_rows = draw(st.booleans())
+        if has_dirty_rows:
+            packed = with_dirty_rows(packed)
+        holds_tensor = draw(st.booleans())
+        if holds_tensor:
+            data = np.asarray(packed.data)
+            format = draw(formats(data.shape))
+            has_dirty_padding = draw(st.booleans())
+            packed = packed.replace(data=in_format(data, format, dirty=has_dirty_padding))
+        return packed
+
+    return composite(make)
