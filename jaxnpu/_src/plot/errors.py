@@ -13,7 +13,8 @@ from jaxnpu._src.plot.canvas import colours, label, new_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_CELLS = 128
+_MOST_CELLS = 128  # along one side of the picture
+_COLOUR_TICKS = 5
 
 
 def errors(report: Report) -> "Figure":
@@ -36,28 +37,46 @@ def errors(report: Report) -> "Figure":
         raise TypeError(f"report must come from npu.compare, got {type(report).__name__}")
     if report.mismatch_mask is None or not report.mismatch_mask.size:
         raise ValueError(f"there is no error map to draw: {report.diagnosis or 'the tensors are empty'}")
-    mask = np.atleast_2d(report.mismatch_mask)
-    rows, columns = mask.shape[-2:]
-    small = max(rows, columns) <= _MOST_CELLS
-    cell = [
-        1 if small else n * ceil_div(size, n * _MOST_CELLS)
-        for size, n in ((rows, TILE_ROWS), (columns, report.c0))
-    ]
-    counts = tile_counts(mask, *cell)
-    counts = counts.reshape(-1, *counts.shape[-2:]).sum(axis=0)
-    verdict = "Passed" if report.passed else "Failed"
-    verdict += f" by {report.criterion}: {report.mismatches} of {mask.size} differ"
-    figure = new_figure(7.5, 4.4, verdict + (f"\n{report.diagnosis}" if report.diagnosis else ""))
-    axes, extent = figure.subplots(), (0, counts.shape[1] * cell[1], counts.shape[0] * cell[0], 0)
-    style = {"cmap": colours("Reds"), "vmin": 0, "vmax": max(1, counts.max()), "interpolation": "nearest"}
-    image = axes.imshow(counts, extent=extent, aspect="auto", **style)
-    if small:
+    mismatches = np.atleast_2d(report.mismatch_mask)
+    rows, columns = mismatches.shape[-2:]
+    by_element = max(rows, columns) <= _MOST_CELLS
+    cell_height = 1 if by_element else _cell_length(rows, tile=TILE_ROWS)
+    cell_width = 1 if by_element else _cell_length(columns, tile=report.c0)
+    by_matrix = tile_counts(mismatches, cell_height, cell_width)
+    down, across = by_matrix.shape[-2:]
+    counts = by_matrix.reshape(-1, down, across).sum(axis=0)
+    darkest = max(1, counts.max())
+
+    figure = new_figure(_title(report, mismatches.size), width=7.5, height=4.4)
+    axes = figure.subplots()
+    image = axes.imshow(
+        counts,
+        extent=(0, across * cell_width, down * cell_height, 0),
+        aspect="auto",
+        cmap=colours("Reds"),
+        vmin=0,
+        vmax=darkest,
+        interpolation="nearest",
+    )
+    if by_element:
         axes.hlines(range(TILE_ROWS, rows, TILE_ROWS), 0, columns, color="grey")
         axes.vlines(range(report.c0, columns, report.c0), 0, rows, color="grey")
-    unit = "element" if small else f"block of {cell[0]} x {cell[1]}"
-    label(axes, f"Mismatches by {unit}; tiles are {TILE_ROWS} x {report.c0}", "column", "row")
-    axes.set(xlim=(0, columns), ylim=(rows, 0))
-    figure.colorbar(
-        image, label="mismatches", ticks=np.unique(np.linspace(0, max(1, counts.max()), 5).round())
-    )
+    unit = "element" if by_element else f"block of {cell_height} x {cell_width}"
+    label(axes, f"Mismatches by {unit}; tiles are {TILE_ROWS} x {report.c0}", x="column", y="row")
+    axes.set(xlim=(0, columns), ylim=(rows, 0))  # the last cells may reach past the array
+    ticks = np.unique(np.linspace(0, darkest, _COLOUR_TICKS).round())
+    figure.colorbar(image, label="mismatches", ticks=ticks)
     return figure
+
+
+def _cell_length(size: int, *, tile: int) -> int:
+    """The elements in one cell of a long axis: the fewest whole tiles that let the axis fit the picture."""
+    return tile * ceil_div(size, tile * _MOST_CELLS)
+
+
+def _title(report: Report, elements: int) -> str:
+    verdict = "Passed" if report.passed else "Failed"
+    title = f"{verdict} by {report.criterion}: {report.mismatches} of {elements} differ"
+    if report.diagnosis:
+        title += f"\n{report.diagnosis}"
+    return title

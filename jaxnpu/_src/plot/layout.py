@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +16,18 @@ from jaxnpu._src.plot.canvas import colours, label, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.colors import Normalize
     from matplotlib.figure import Figure
+    from matplotlib.image import AxesImage
 
 _MOST_CELLS = 64  # along one side of the plane
 _MOST_MEMORY = 2**15  # elements, up to which the whole storage is drawn too
-_OUTSIDE_VIEW = 0.25  # opacity
+_OPACITY_OUTSIDE_VIEW = 0.25
+_MOST_LABELLED_TILES = 32
+_MOST_TICKS = 8  # at the starts of tiles, along one side
+_COLOUR_TICKS = 5
+
+_Style = dict[str, Any]  # the keywords of `imshow` that both panels share
 
 
 def layout(t: ArrayLike) -> "Figure":
@@ -45,89 +53,138 @@ def layout(t: ArrayLike) -> "Figure":
 
 
 def draw_placement(placement: AnyPlacement) -> "Figure":
-    descriptor, view = placement
-    base, stored = descriptor.base_sizes, math.prod(descriptor.storage_sizes)
+    """Draws the picture of `layout` from a placement alone, such as that in the header of a file."""
+    descriptor = placement.descriptor
     if not descriptor.elements:
-        raise ValueError(f"shape {base} has no cells to draw")
-    padding = 1 - descriptor.elements / stored
-    title = f"{base} in {descriptor.layout}: storage {descriptor.storage_sizes}, {padding:.1%} padding"
-    if not placement.is_whole:
-        title += (
-            f"\nview of shape {view.shape}, strides {view.strides}, offset {view.offset}; the rest is pale"
-        )
-    plane, has_memory = plane_of(placement, _MOST_CELLS), stored <= _MOST_MEMORY
-    figure = new_figure(10 if has_memory else 7.5, 4.6 if len(plane.address) > 1 else 2.4, title)
-    panels = figure.subplots(1, 1 + has_memory, squeeze=False)[0]
-    # Colours are spread evenly over the addresses that are drawn, however far apart their tiles lie.
-    drawn = np.arange(stored) if has_memory else np.unique(plane.address[~np.isnan(plane.address)])
-    shades = np.linspace(0, 1, len(drawn))
-    scale = (lambda a: np.interp(a, drawn, shades), lambda shade: np.interp(shade, shades, drawn))
-    norm = (
-        require("matplotlib.colors", "plot").FuncNorm(scale, drawn[0], drawn[-1]) if not has_memory else None
-    )
-    style = {"cmap": colours("viridis"), "aspect": "auto", "interpolation": "nearest"}
-    style |= {"norm": norm} if norm and len(drawn) > 1 else {"vmin": 0, "vmax": max(stored - 1, 1)}
+        raise ValueError(f"shape {descriptor.base_sizes} has no cells to draw")
+    stored = math.prod(descriptor.storage_sizes)
+    plane = plane_of(placement, _MOST_CELLS)
+    shows_memory = stored <= _MOST_MEMORY
+    is_one_row = len(plane.address) <= 1
+    width = 10 if shows_memory else 7.5
+    height = 2.4 if is_one_row else 4.6
+    figure = new_figure(_title(placement), width=width, height=height)
+    panels = figure.subplots(1, 2 if shows_memory else 1, squeeze=False)[0]
+
+    addresses = np.arange(stored) if shows_memory else np.unique(plane.address[~np.isnan(plane.address)])
+    style: _Style = {"cmap": colours("viridis"), "aspect": "auto", "interpolation": "nearest"}
+    if shows_memory or len(addresses) <= 1:
+        style |= {"vmin": 0, "vmax": max(stored - 1, 1)}
+    else:
+        style["norm"] = _spread_evenly(addresses)
     image = _draw_plane(panels[0], plane, style)
-    if has_memory:
+    if shows_memory:
         _draw_memory(panels[1], placement, plane, style)
-    ticks = np.unique(drawn[np.linspace(0, len(drawn) - 1, 5).astype(int)])
+
+    ticked = np.linspace(0, len(addresses) - 1, _COLOUR_TICKS).astype(int)
+    ticks = np.unique(addresses[ticked])
     figure.colorbar(image, ax=panels, label="address, in elements", ticks=ticks, format="{x:,.0f}")
     return figure
 
 
-def _draw_plane(axes: "Axes", plane: Plane, style: dict[str, Any]) -> Any:
-    (height, width), rows, columns = plane.address.shape, plane.rows, plane.columns
-    opacity = np.where(plane.in_view, 1, _OUTSIDE_VIEW)
+def _title(placement: AnyPlacement) -> str:
+    descriptor, view = placement
+    padding = 1 - descriptor.elements / math.prod(descriptor.storage_sizes)
+    title = f"{descriptor.base_sizes} in {descriptor.layout}: "
+    title += f"storage {descriptor.storage_sizes}, {padding:.1%} padding"
+    if not placement.is_whole:
+        title += f"\nview of shape {view.shape}, strides {view.strides}, offset {view.offset}"
+        title += "; the rest is pale"
+    return title
+
+
+def _spread_evenly(addresses: np.ndarray) -> "Normalize":
+    """Makes a colour scale with equal steps between these sorted addresses.
+
+    The first and last tiles of a large plane lie so far apart that a linear scale would give two colours.
+    """
+    shades = np.linspace(0, 1, len(addresses))
+
+    def to_shade(address: np.ndarray) -> np.ndarray:
+        return np.interp(address, addresses, shades)
+
+    def to_address(shade: np.ndarray) -> np.ndarray:
+        return np.interp(shade, shades, addresses)
+
+    return require("matplotlib.colors", "plot").FuncNorm((to_shade, to_address), addresses[0], addresses[-1])
+
+
+def _draw_plane(axes: "Axes", plane: Plane, style: _Style) -> "AxesImage":
+    rows, columns = plane.rows, plane.columns
+    height, width = plane.address.shape
+    opacity = np.where(plane.in_view, 1, _OPACITY_OUTSIDE_VIEW)
     image = axes.imshow(plane.address, alpha=opacity, extent=(0, width, height, 0), **style)
-    cut = ", first and last parts" if plane.is_gap.any() else ""
-    label(axes, f"Cells of {plane.caption}{cut}", columns.name, rows.name)
+    title = f"Cells of {plane.caption}"
+    if plane.is_gap.any():
+        title += ", first and last parts"
+    label(axes, title, x=columns.name, y=rows.name)
     axes.hlines(rows.borders[1:], 0, width, color="white")
     axes.vlines(columns.borders[1:], 0, height, color="white")
-    for side, span, set_ticks in (
-        (rows, axes.axhspan, axes.set_yticks),
-        (columns, axes.axvspan, axes.set_xticks),
-    ):
-        if (gap := np.flatnonzero(side.shown == GAP)).size:
-            span(gap[0], gap[-1] + 1, facecolor="white", edgecolor="grey", hatch="//", linewidth=0, zorder=3)
-        ticks = _ticks(side)
-        set_ticks(np.add(ticks, 0.5), [f"{side.shown[at]:,}" for at in ticks], size=8)
-    if (rows.tile or columns.tile) and len(rows.borders) * len(columns.borders) <= 32:
-        box = {"boxstyle": "round", "color": "white", "alpha": 0.85}
-        for row, column in itertools.product(rows.borders, columns.borders):
-            middle = column + _stretch(columns, column) / 2, row + _stretch(rows, row) / 2
-            text = f"from {plane.address[row, column]:,.0f}"
-            axes.text(*middle, text, ha="center", va="center", size=8, bbox=box)
+    _mark_side(rows, draw_span=axes.axhspan, set_ticks=axes.set_yticks)
+    _mark_side(columns, draw_span=axes.axvspan, set_ticks=axes.set_xticks)
+
+    is_tiled = rows.tile or columns.tile
+    if is_tiled and len(rows.borders) * len(columns.borders) <= _MOST_LABELLED_TILES:
+        _label_tiles(axes, plane)
     return image
 
 
-def _stretch(side: Side, start: int) -> int:
-    """The cells from a border to the next one, or to the gap."""
-    ends = [*side.borders, *np.flatnonzero(side.shown == GAP), len(side.shown)]
-    return int(min(end for end in ends if end > start)) - start
+def _mark_side(side: Side, *, draw_span: Callable[..., object], set_ticks: Callable[..., object]) -> None:
+    """Hatches the gap that stands for the cells left out, and numbers the side."""
+    gap = np.flatnonzero(side.shown == GAP)
+    if gap.size:
+        draw_span(gap[0], gap[-1] + 1, facecolor="white", edgecolor="grey", hatch="//", linewidth=0, zorder=3)
+    cells = _ticked_cells(side)
+    middles = np.add(cells, 0.5)
+    set_ticks(middles, [f"{side.shown[cell]:,}" for cell in cells], size=8)
 
 
-def _ticks(side: Side) -> list[int]:
-    """The start of each tile, and the last cell that holds a value."""
+def _ticked_cells(side: Side) -> list[int]:
+    """Picks the starts of some tiles, and the last cell that holds a value."""
     if not side.axes:
         return []
     last = int(np.flatnonzero(side.shown == side.size - 1)[0])
-    starts = side.borders[:: ceil_div(len(side.borders), 8)]
-    return [*(at for at in starts if last - at > len(side.shown) // 12), last]
+    starts = side.borders[:: ceil_div(len(side.borders), _MOST_TICKS)]
+    crowded = len(side.shown) // 12  # cells, within which two numbers would overlap
+    return [*(start for start in starts if last - start > crowded), last]
 
 
-def _draw_memory(axes: "Axes", placement: AnyPlacement, plane: Plane, style: dict[str, Any]) -> None:
+def _label_tiles(axes: "Axes", plane: Plane) -> None:
+    """Writes into the middle of each tile the address at which it starts."""
+    box = {"boxstyle": "round", "color": "white", "alpha": 0.85}
+    for top, left in itertools.product(plane.rows.borders, plane.columns.borders):
+        x = left + _cells_from(plane.columns, left) / 2
+        y = top + _cells_from(plane.rows, top) / 2
+        axes.text(x, y, f"from {plane.address[top, left]:,.0f}", ha="center", va="center", size=8, bbox=box)
+
+
+def _cells_from(side: Side, border: int) -> int:
+    """Counts the cells from a border to the next one, to the gap, or to the end of the side."""
+    ends = [*side.borders, *np.flatnonzero(side.shown == GAP), len(side.shown)]
+    return int(min(end for end in ends if end > border)) - border
+
+
+def _draw_memory(axes: "Axes", placement: AnyPlacement, plane: Plane, style: _Style) -> None:
+    """Draws the whole storage in the order of its addresses, broken into lines."""
     descriptor = placement.descriptor
-    stored, positions = math.prod(descriptor.storage_sizes), np.arange(descriptor.elements)
+    stored = math.prod(descriptor.storage_sizes)
     if plane.rows.tile and plane.columns.tile:
-        line, unit = plane.rows.tile * plane.columns.tile, "a tile"
+        line = plane.rows.tile * plane.columns.tile
+        unit = "a tile"
     else:
-        line = plane.columns.tile or 2 ** math.ceil(math.log2(stored) / 2)
+        nearly_square = 2 ** math.ceil(math.log2(stored) / 2)
+        line = plane.columns.tile or nearly_square
         unit = f"{line} elements"
-    at = np.broadcast_to(
-        descriptor.recipe().locate(unravel(positions, descriptor.base_sizes)), positions.shape
-    )
-    address, opacity = np.full((2, ceil_div(stored, line) * line), [[np.nan], [1]])
-    address[at], opacity[stored:] = at, 0
-    opacity[at] = np.where(in_view(placement, positions), 1, _OUTSIDE_VIEW)
-    axes.imshow(address.reshape(-1, line), alpha=opacity.reshape(-1, line), **style)
-    label(axes, f"All memory, {unit} to a line", f"address mod {line}", f"address // {line}")
+
+    positions = np.arange(descriptor.elements)  # in the base
+    located = descriptor.recipe().locate(unravel(positions, descriptor.base_sizes))
+    addresses = np.broadcast_to(located, positions.shape)  # a scalar is located at a plain 0
+
+    cells = ceil_div(stored, line) * line
+    shades = np.full(cells, np.nan)
+    shades[addresses] = addresses
+    opacity = np.ones(cells)
+    opacity[stored:] = 0  # the rest of the last line is no memory at all
+    opacity[addresses] = np.where(in_view(placement, positions), 1, _OPACITY_OUTSIDE_VIEW)
+    axes.imshow(shades.reshape(-1, line), alpha=opacity.reshape(-1, line), **style)
+    label(axes, f"All memory, {unit} to a line", x=f"address mod {line}", y=f"address // {line}")

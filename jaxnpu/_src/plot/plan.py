@@ -1,4 +1,4 @@
-"""A slice plan."""
+"""A slice plan, as a bar for the memory of each block."""
 
 from typing import TYPE_CHECKING
 
@@ -31,18 +31,23 @@ def plan(plan: SlicePlan) -> "Figure":
     """
     if not isinstance(plan, SlicePlan):
         raise TypeError(f"plan must come from npu.random.slice_plan, got {type(plan).__name__}")
-    together = ceil_div(len(plan), _MOST_BARS)
-    firsts = range(0, len(plan), together)
-    title = f"{plan.dtype} {plan.shape}: {len(plan)} block{'s' * (len(plan) > 1)}"
-    figure = new_figure(9, 1.3 + 0.3 * len(firsts), title)
-    axes, names = figure.subplots(), []
-    for at, first in enumerate(firsts):
-        blocks = plan[first : first + together]
+    blocks_per_bar = ceil_div(len(plan), _MOST_BARS)
+    firsts = range(0, len(plan), blocks_per_bar)
+    noun = "blocks" if len(plan) > 1 else "block"
+    title = f"{plan.dtype} {plan.shape}: {len(plan)} {noun}"
+    figure = new_figure(title, width=9, height=1.3 + 0.3 * len(firsts))
+    axes = figure.subplots()
+
+    captions = []
+    for bar, first in enumerate(firsts):
+        blocks = plan[first : first + blocks_per_bar]
+        start = blocks[0].offset
         end = max(block.offset + View(block.shape, block.strides).span for block in blocks)
-        axes.barh(at, end - blocks[0].offset, left=blocks[0].offset, color=f"C{at % 2}")
+        axes.barh(bar, end - start, left=start, color=f"C{bar % 2}")  # two colours in turn
         name = f"block {first}" if len(blocks) == 1 else f"blocks {first} to {first + len(blocks) - 1}"
-        names.append(f"{name}: {sum(block.numel for block in blocks):,} from {blocks[0].offset:,}")
-    axes.set_yticks(range(len(names)), names, fontsize=8)
+        elements = sum(block.numel for block in blocks)
+        captions.append(f"{name}: {elements:,} from {start:,}")
+    axes.set_yticks(range(len(captions)), captions, fontsize=8)
     axes.set_xlabel("offset, in elements")
     axes.invert_yaxis()
     return figure
