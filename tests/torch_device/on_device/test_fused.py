@@ -1,6 +1,7 @@
 """The fused operators on the device, beside the functions that they serve."""
 
 import inspect
+import re
 
 import jax
 import numpy as np
@@ -46,7 +47,7 @@ def call(case, arguments):
     others = {name: value for name, value in arguments.items() if name != first}
     results = getattr(torch_npu, row.name)(arguments[first], **others)
     if results is None:
-        return [value for name, value in arguments.items() if f"!) {name}" in row.schema()]
+        return [arguments[name] for name in re.findall(r"!\) (\w+)", row.schema())]
     return flat(results)
 
 
