@@ -5,6 +5,9 @@ Such an argument may be large and tiled, so it is not turned into a plain array 
 """
 
 import abc
+import functools
+import importlib
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,18 +15,26 @@ import numpy as np
 from jaxnpu._src.base.arrays import AnyArray, is_jax, plain_array
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.ids import Format
+from jaxnpu._src.formats.table import TILE_ROWS
 from jaxnpu._src.ops.primitives import jax_only, namespace
-from jaxnpu._src.placement.descriptor import Placement
+from jaxnpu._src.placement.buffers import placement_of
+from jaxnpu._src.placement.descriptor import Descriptor, Placement
 
 Index = tuple[Any, ...]  # for each leading axis, a slice or an array of positions. With none, everything
 
 
 class Stored(abc.ABC):
-    """An array that is indexed where it lies."""
+    """An array that is indexed where it lies.
+
+    Attributes:
+      format: the format of its storage.
+      is_row_major: whether that format leaves every element where a plain one would: see `lies_row_major`.
+    """
 
     shape: Shape
     dtype: np.dtype
     format: Format = Format.ND
+    is_row_major: bool = True
 
     @property
     def ndim(self) -> int:
@@ -31,7 +42,7 @@ class Stored(abc.ABC):
 
     @abc.abstractmethod
     def take(self, index: Index = ()) -> AnyArray:
-        """The values at an index that is in range. They may share the cache's memory."""
+        """The values at an index that is in range, by NumPy's rules. They may share the cache's memory."""
 
     @abc.abstractmethod
     def put(self, index: Index, values: AnyArray, keep: AnyArray | None = None) -> Any:
@@ -44,20 +55,35 @@ class Stored(abc.ABC):
             of its arrays must be [T].
         """
 
+    def put_as(self, shape: Shape, index: Index, values: AnyArray, keep: AnyArray | None = None) -> Any:
+        """`put`, with an index into this array as reshaped to `shape`."""
+        return self.put((), InArray(self.take()).put_as(shape, index, values, keep))
+
+
+def lies_row_major(descriptor: Descriptor) -> bool:
+    """Whether a storage holds its base in row-major order, without padding.
+
+    A matrix in FRACTAL_NZ does if it is one whole column of tiles, as the pages of a tiled cache are.
+    """
+    if not descriptor.is_internal:
+        return True
+    if not descriptor.holds_matrices:
+        return False
+    rows, columns = descriptor.base_sizes[-2:]
+    return columns == descriptor.c0 and rows % TILE_ROWS == 0
+
 
 def kept(index: Index, values: np.ndarray, keep: np.ndarray | None) -> tuple[Index, np.ndarray]:
     """The writes to make, on the host."""
-    if keep is None:
+    if keep is None or keep.all():
         return index, values
     return tuple(part if isinstance(part, slice) else part[keep] for part in index), values[keep]
 
 
-def _put_in_jax(target: Any, index: Index, values: AnyArray, keep: AnyArray | None) -> Any:
-    """A write that is not kept is sent past the end of the first axis, where it is dropped."""
-    if keep is not None:
-        first = namespace(keep, index[0]).where(keep, index[0], target.shape[0])
-        index = (first, *index[1:])
-    return target.at[index or ...].set(values, mode="drop", wrap_negative_indices=False)
+@functools.cache
+def _scatters() -> ModuleType:
+    """`scatters.py`, which imports JAX, and so is loaded only once a JAX array is at hand."""
+    return importlib.import_module("jaxnpu._src.ops.scatters")
 
 
 class InArray(Stored):
@@ -72,11 +98,19 @@ class InArray(Stored):
         return self._array[index or ...]
 
     def put(self, index: Index, values: AnyArray, keep: AnyArray | None = None) -> AnyArray:
+        return self.put_as(self.shape, index, values, keep)
+
+    def put_as(self, shape: Shape, index: Index, values: AnyArray, keep: AnyArray | None = None) -> AnyArray:
         if is_jax(self._array):
-            return _put_in_jax(self._array, index, values, keep)
+            return _scatters().into_array(self._array, shape, index, values, keep)
+        if any(map(is_jax, (*index, values, keep))):
+            raise TypeError(
+                f"JAX cannot write to {self.dtype} values while its x64 mode is off: "
+                "turn that on, or pass only NumPy's arrays"
+            )
         index, values = kept(index, values, keep)
         new = self._array.copy()
-        new[index] = values
+        new.reshape(shape)[index or ...] = values
         return new
 
 
@@ -89,14 +123,44 @@ class InTensor(Stored):
         self.shape = tensor.shape
         self.dtype = tensor.dtype
         self.format = tensor.format
+        self.is_row_major = lies_row_major(placement_of(tensor).descriptor)
+
+    @functools.cached_property
+    def _on_host(self) -> np.ndarray:
+        """The values of a tensor whose data is NumPy's, untiled only once for all reads."""
+        return plain_array(self._tensor)
 
     def take(self, index: Index = ()) -> AnyArray:
         if not self._in_jax:
-            return plain_array(self._tensor)[index or ...]
-        return jax_only().from_host(plain_array(self._tensor[index or ...]))
+            return self._on_host[index or ...]
+        return jax_only().from_host(plain_array(self._tensor[_by_numpys_rules(index)]))
 
     def put(self, index: Index, values: AnyArray, keep: AnyArray | None = None) -> Any:
-        return _put_in_jax(self._tensor, index, values, keep)
+        return self.put_as(self.shape, index, values, keep)
+
+    def put_as(self, shape: Shape, index: Index, values: AnyArray, keep: AnyArray | None = None) -> Any:
+        scatters = _scatters()
+        picks_rows = bool(index) and not isinstance(index[0], slice)
+        if picks_rows and self.is_row_major and scatters.is_run_of_rows(self._tensor, shape):
+            return scatters.into_rows(self._tensor, shape, index, values, keep)
+        if shape == self.shape:
+            return scatters.into_tensor(self._tensor, _by_numpys_rules(index), values, keep)
+        return super().put_as(shape, index, values, keep)
+
+
+def _by_numpys_rules(index: Index) -> Index:
+    """An index from which a tensor picks the shape that NumPy would.
+
+    A tensor applies single numbers first, as PyTorch does. NumPy broadcasts them with the arrays.
+    """
+    rank = max((np.ndim(part) for part in index if not isinstance(part, slice)), default=0)
+    if not rank:
+        return index
+    parts = []
+    for part in index:
+        is_number = not isinstance(part, slice) and np.ndim(part) == 0
+        parts.append(namespace(part).reshape(part, (1,) * rank) if is_number else part)
+    return tuple(parts)
 
 
 def places_of(placement: Placement, index: Index) -> np.ndarray:

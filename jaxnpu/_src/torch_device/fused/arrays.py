@@ -7,10 +7,13 @@ import torch
 
 from jaxnpu._src.base.arrays import AnyArray
 from jaxnpu._src.base.dtypes import element_type
-from jaxnpu._src.ops.stored import Index, Stored, kept, places_of
-from jaxnpu._src.placement.descriptor import default_descriptor
+from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.ops.stored import Index, Stored, kept, lies_row_major, places_of
+from jaxnpu._src.placement.descriptor import Placement, default_descriptor
 from jaxnpu._src.torch_device import internals, memory
+from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.buffers import buffer_of
+from jaxnpu._src.views.strides import overlaps_itself
 from jaxnpu._src.views.view import View
 
 
@@ -43,24 +46,42 @@ class OnDevice(Stored):
 
     def __init__(self, t: torch.Tensor) -> None:
         self.tensor = t
-        self._placement = memory.placement_of(t)
-        buffer = buffer_of(t.untyped_storage())
-        self._is_tiled = buffer.is_tiled
-        # A tiled storage is taken as a vector, in which `places_of` finds the elements.
-        flat = View.whole((buffer.host.nbytes() // t.element_size(),))
-        self._array = array_over(buffer.host, t.dtype, flat if self._is_tiled else self._placement.view)
-        self.shape = tuple(t.shape)
-        self.dtype = self._array.dtype
-        self.format = self._placement.descriptor.format
+        self._descriptor, self._view = memory.placement_of(t)
+        host = buffer_of(t.untyped_storage()).host
+        self._storage = array_over(host, t.dtype, View.whole((host.nbytes() // t.element_size(),)))
+        self.shape = self._view.shape
+        self.dtype = self._storage.dtype
+        self.format = self._descriptor.format
+        self.is_row_major = lies_row_major(self._descriptor)
 
     def take(self, index: Index = ()) -> np.ndarray:
-        return self._array[self._located(index)]
+        if not index and not self.is_row_major:  # moving whole tiles is faster than finding each element
+            return as_array(read(self.tensor))
+        array, where = self._located(self._view, index)
+        return array[where]
 
     def put(self, index: Index, values: AnyArray, keep: AnyArray | None = None) -> "OnDevice":
+        return self.put_as(self.shape, index, values, keep)
+
+    def put_as(
+        self, shape: Shape, index: Index, values: AnyArray, keep: AnyArray | None = None
+    ) -> "OnDevice":
+        if overlaps_itself(self._view):
+            raise ValueError(
+                f"cannot write to a view that overlaps itself (shape {list(self.shape)}, "
+                f"strides {list(self._view.strides)}); clone it first"
+            )
+        view = self._view if shape == self.shape else self._view.reshaped(shape)
+        if view is None:  # its strides allow no such reshape
+            return super().put_as(shape, index, values, keep)
         index, values = kept(index, values, keep)
-        self._array[self._located(index)] = values
+        array, where = self._located(view, index)
+        array[where] = values
         torch.autograd.graph.increment_version(self.tensor)  # so that autograd notices, as for any write
         return self
 
-    def _located(self, index: Index) -> Any:
-        return places_of(self._placement, index) if self._is_tiled else index or ...
+    def _located(self, view: View, index: Index) -> tuple[np.ndarray, Any]:
+        """An array over the device's memory, and what picks from it the elements at `index` in the view."""
+        if self.is_row_major:
+            return view.over(self._storage), index or ...
+        return self._storage, places_of(Placement(self._descriptor, view), index)
