@@ -1,0 +1,1 @@
+"""The operators that write to caches of keys and values, and read from them."""
