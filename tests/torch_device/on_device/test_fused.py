@@ -22,7 +22,7 @@ COMPILED = ("lstm", "lstm_cell", "gru")
 
 
 def on_its_chip(case):
-    return [pytest.mark.chips(case.arguments.get("chip", "910B"))]
+    return [pytest.mark.chips(case.arguments.get("chip", case.device_chip))]
 
 
 def as_tensors(case):
