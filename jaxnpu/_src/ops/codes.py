@@ -1,11 +1,13 @@
 """Rounds float32 values to the narrow codes of quantised data, as the card's saturating casts do."""
 
 import functools
+from collections.abc import Collection
 
 import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray
 from jaxnpu._src.base.dtypes import is_integer, limits, parse_dtype
+from jaxnpu._src.ops.checks import either, refuse_left_out
 from jaxnpu._src.ops.primitives import namespace
 from jaxnpu._src.quant.int4 import pack_int4
 
@@ -50,3 +52,14 @@ def check_fills_words(x: AnyArray, name: str) -> None:
             f"an int32 holds {INT4_PER_WORD} four-bit codes, so the last size of {name} must be a multiple "
             f"of {INT4_PER_WORD}; got shape {list(x.shape)}"
         )
+
+
+def check_code_type(dtype: np.dtype, name: str, allowed: Collection[str]) -> None:
+    """`check_type`, for an argument that names a type."""
+    if dtype.name not in allowed:
+        raise TypeError(f"{name} must be {either(allowed)}, got {dtype}")
+
+
+def refuse_unless_zero(**arguments: float | None) -> None:
+    """`refuse_left_out`, for numbers that 0 turns off."""
+    refuse_left_out(**{name: value or None for name, value in arguments.items()})
