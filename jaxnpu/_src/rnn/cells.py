@@ -75,14 +75,22 @@ class Cell(abc.ABC):
     gates: ClassVar[int]
     adds_products: ClassVar[bool]
 
+    def widened(self, x: jax.Array) -> jax.Array:
+        """Rounds `x` to the stored type, and holds it in the type that the device accumulates in."""
+        accumulator = np.float64 if self.dtype == np.float64 else np.float32
+        return round_to(x.astype(accumulator), self.dtype)
+
     def prepare(self, weights: Weights) -> Weights:
         """Turns PyTorch's parameters into those that the steps take, where a matrix is [inputs, outputs]."""
         return {name: value.T for name, value in weights.items()}
 
     def step(self, x: jax.Array, state: State, weights: Weights) -> State:
         """Runs all stages on inputs [..., I], and returns the next state."""
-        sums = self.sums(input_product(x, weights), state_product(state[0], weights))
-        return self.advance(self.activate(sums), state, weights.get("weight_hr"))
+        return self.advance(self.gates_of(x, state, weights), state, weights.get("weight_hr"))
+
+    def gates_of(self, x: jax.Array, state: State, weights: Weights) -> Gates:
+        """Runs the stages before `advance`."""
+        return self.activate(self.sums(input_product(x, weights), state_product(state[0], weights)))
 
     @abc.abstractmethod
     def sums(self, of_input: jax.Array, of_state: jax.Array) -> Gates:
@@ -125,10 +133,15 @@ class Lstm(Cell):
         i, f, g, o = gates
         return [i * (1 - i), f * (1 - f), 1 - g * g, o * (1 - o)]
 
-    def advance(self, gates: Gates, state: State, projection: jax.Array | None) -> State:
-        i, f, g, o = gates
+    def memory(self, gates: Gates, state: State) -> jax.Array:
+        """Computes the next c, before it is rounded."""
+        i, f, g, _ = gates
         _, c = state
-        c = f * c + i * g
+        return f * c + i * g
+
+    def advance(self, gates: Gates, state: State, projection: jax.Array | None) -> State:
+        *_, o = gates
+        c = self.memory(gates, state)
         h = o * jnp.tanh(c)
         if projection is not None:
             h = product(h, projection)
@@ -159,8 +172,13 @@ class Gru(Cell):
         r, z, n_input, n_state = gates
         return [r * (1 - r), z * (1 - z), jnp.ones_like(n_input), jnp.ones_like(n_state)]
 
+    def candidate(self, gates: Gates) -> jax.Array:
+        """Computes n from its two parts."""
+        r, _, n_input, n_state = gates
+        return jnp.tanh(n_input + r * n_state)
+
     def advance(self, gates: Gates, state: State, projection: jax.Array | None) -> State:
-        r, z, n_input, n_state = gates
+        _, z, _, _ = gates
         (h,) = state
-        n = jnp.tanh(n_input + r * n_state)
+        n = self.candidate(gates)
         return (round_to(n + z * (h - n), self.dtype),)

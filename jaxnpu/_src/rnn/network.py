@@ -36,11 +36,6 @@ class Network:
     architecture: Architecture
     fast_gradient: bool
 
-    def widened(self, x: jax.Array) -> jax.Array:
-        """Rounds `x` to the input's type, and holds it in the type that the device accumulates in."""
-        accumulator = np.float64 if self.cell.dtype == np.float64 else np.float32
-        return round_to(x.astype(accumulator), self.cell.dtype)
-
 
 class PackedInput(NamedTuple):
     """The arrays of a packed batch that a layer reads."""
@@ -184,7 +179,7 @@ def _run_stack(
     Each part of `tables` is [L D, rows, H]: a table for each layer and direction.
     """
     cell = net.cell
-    inputs = jax.tree.map(net.widened, (params, lanes.x, tables))
+    inputs = jax.tree.map(cell.widened, (params, lanes.x, tables))
     params, x, tables = _varying_alike(inputs, lanes.route)
 
     final_tables: list[State] = []

@@ -100,6 +100,6 @@ def _run_cell(
 @jax.named_scope("npu.rnn.cell")
 def _step(net: Network, weights: Weights, x: jax.Array, state: State) -> State:
     """Advances a state of [..., H] by the inputs [..., I], and rounds as a layer does."""
-    weights, x, state = jax.tree.map(net.widened, (weights, x, state))
+    weights, x, state = jax.tree.map(net.cell.widened, (weights, x, state))
     next_state = net.cell.step(x, state, net.cell.prepare(weights))
     return tuple(part.astype(net.cell.dtype) for part in next_state)
