@@ -4,40 +4,10 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.fallback import fallback
 from jaxnpu._src.torch_device.record import count_unmodelled, warn
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A cell on an NPU takes half inputs with float weights, and computes in the inputs' type."""
-    return linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
-
-
-def lstm_cell(
-    x: Tensor,
-    state: list[Tensor],
-    w_ih: Tensor,
-    w_hh: Tensor,
-    b_ih: Tensor | None = None,
-    b_hh: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    h, c = state
-    sums = _linear(x, w_ih, b_ih) + _linear(h, w_hh, b_hh)
-    i, f, g, o = sums.chunk(4, -1)
-    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-    return o.sigmoid() * c.tanh(), c
-
-
-def gru_cell(
-    x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
-) -> Tensor:
-    r_x, z_x, n_x = _linear(x, w_ih, b_ih).chunk(3, -1)
-    r_h, z_h, n_h = _linear(h, w_hh, b_hh).chunk(3, -1)
-    n = (n_x + (r_x + r_h).sigmoid() * n_h).tanh()
-    return n + (z_x + z_h).sigmoid() * (h - n)
 
 
 def refuse_packed(*_: object) -> NoReturn:

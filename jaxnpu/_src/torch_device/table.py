@@ -115,8 +115,8 @@ KERNELS = (
     Row("lstm.data", _with_jax("recurrent", "packed_lstm"), Level.COMPOSITE),
     Row("gru.input", _with_jax("recurrent", "gru"), Level.COMPOSITE),
     Row("gru.data rnn_tanh.data rnn_relu.data", composites.refuse_packed, Level.COMPOSITE),
-    Row("lstm_cell", composites.lstm_cell, Level.COMPOSITE),
-    Row("gru_cell", composites.gru_cell, Level.COMPOSITE),
+    Row("lstm_cell", _with_jax("recurrent", "lstm_cell"), Level.COMPOSITE),
+    Row("gru_cell", _with_jax("recurrent", "gru_cell"), Level.COMPOSITE),
     # Not modelled, but faster than PyTorch's own steps
     Row(
         "scaled_dot_product_attention",
