@@ -70,7 +70,11 @@ def test_the_operator_is_the_function_and_compiles_nothing(case):
             assert compiled == []
 
 
-@pytest.mark.parametrize("case", as_parameters([case for case in CASES if case.gradients], on_its_chip))
+# torch_npu drops a part of the gradient of these two, which `test_fused_recurrent.py` tests.
+WITH_GRADIENTS = [case for case in CASES if case.gradients and case.function.__name__ not in ("lstm", "gru")]
+
+
+@pytest.mark.parametrize("case", as_parameters(WITH_GRADIENTS, on_its_chip))
 def test_backward_is_jaxs_where_upstream_has_one_and_else_raises(case):
     row = ROWS[case.function]
     arguments = as_tensors(case)

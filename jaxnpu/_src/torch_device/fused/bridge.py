@@ -2,6 +2,7 @@
 
 A forward call runs the function in NumPy, on the device's own memory, so it needs no JAX and no compiler.
 A backward call is `jax.vjp` of the same function, compiled among the device's bounded programs.
+Only the recurrent operators go another way, which is in `recurrent.py`.
 """
 
 import functools
@@ -42,7 +43,7 @@ def kernel_of(row: Fused) -> Kernel:
         count_modelled(operator_name)
         _check_devices(row, arguments)
         try:
-            values = _run(row, arguments)
+            values = row.run(arguments) if row.run else _run(row, arguments)
         except (ValueError, TypeError) as error:  # a device refuses with RuntimeError
             raise RuntimeError(f"{operator_name}: {error}") from None
         except NotImplementedError as error:

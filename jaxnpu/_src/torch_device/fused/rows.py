@@ -41,6 +41,7 @@ class Fused:
       hidden: the function's parameters that torch_npu lacks. `chip` always is one.
       prepare: changes the arguments, while they are still PyTorch's, to pass on what their values do not say.
       finish: changes the results, once they are on the device. It gets them as a list, and the arguments.
+      run: gives the results from the arguments, with its own autograd, for a function that needs JAX.
     """
 
     function: Callable[..., Any]
@@ -53,6 +54,7 @@ class Fused:
     hidden: tuple[str, ...] = ()
     prepare: Callable[[Arguments], None] | None = None
     finish: Callable[[list[Any], Arguments], None] | None = None
+    run: Callable[[Arguments], Sequence[Any]] | None = None
 
     def __post_init__(self) -> None:
         if not self.name:
