@@ -1,6 +1,7 @@
 """The rules of the operators on caches, what they cost, and what they refuse."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -184,25 +185,23 @@ def test_no_tokens_change_nothing():
     assert jax.eval_shape(latent, **empty)[2].shape == (2, 1, 0, 64)
 
 
-def write_plain(cache, slots):
-    tokens = jnp.ones((len(slots), 2, 256), cache.dtype)
-    return npu.ops.scatter_pa_kv_cache(tokens, tokens, cache, cache, slots, cache_mode="Norm")[0]
+def write_pages(caches, tokens, slots, cache_mode="PA_NZ"):
+    key, value = tokens[:, :512].reshape(-1, 2, 256), tokens[:, 64:].reshape(-1, 2, 256)
+    return npu.ops.scatter_pa_kv_cache(key, value, *caches, slots, cache_mode=cache_mode)
 
 
-def write_tiled(cache, slots):
-    tokens = jnp.ones((len(slots), 2, 256), cache.dtype)
-    return npu.ops.scatter_pa_kv_cache(tokens, tokens, cache, cache, slots)[0]
+def write_rows(caches, tokens, slots):
+    return (npu.ops.scatter_nd_update_(caches[0], slots[:, None], tokens[:, :512]),)
 
 
-def write_rows(cache, slots):
-    return npu.ops.scatter_nd_update_(cache, slots[:, None], jnp.ones((len(slots), 512), cache.dtype))
+def write_latent(caches, tokens, slots, cache_mode="PA_NZ"):
+    kv = tokens[:, None, None]
+    inputs = kv, tokens[0, :512], kv[..., :64], kv[..., 64:128], slots
+    return npu.ops.kv_rmsnorm_rope_cache(*inputs, *caches, cache_mode=cache_mode)[:2]
 
 
-def write_latent(cache, slots, cache_mode="PA_NZ"):
-    ones = functools.partial(jnp.ones, dtype=cache.dtype)
-    cos = ones((len(slots), 1, 1, 64))
-    inputs = ones((len(slots), 1, 1, 576)), ones(512), cos, cos, slots, ones((*cache.shape[:3], 64))
-    return npu.ops.kv_rmsnorm_rope_cache(*inputs, cache, cache_mode=cache_mode)[1]
+write_plain_pages = functools.partial(write_pages, cache_mode="Norm")
+LATENT_PAGES = [(64, 128, 1, 64), (64, 128, 1, 512)]
 
 
 def slow(*values):
@@ -211,30 +210,31 @@ def slow(*values):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", slow("float16")])
 @pytest.mark.parametrize(
-    ("write", "shape", "format"),
+    ("write", "shapes", "format"),
     [
-        (write_plain, (64, 128, 2, 256), None),
-        (write_tiled, (64, 32, 128, 16), "NZ"),
-        slow(write_plain, (64, 128, 2, 256), "ND"),
-        slow(write_tiled, (64, 32, 128, 16), None),
-        slow(write_rows, (8192, 512), None),
-        slow(write_rows, (8192, 512), "ND"),
-        slow(write_rows, (8192, 512), "NZ"),
-        slow(write_latent, (64, 128, 1, 512), None),
-        slow(write_latent, (64, 128, 1, 512), "ND"),
-        slow(functools.partial(write_latent, cache_mode="PA"), (64, 128, 1, 512), "ND"),
-        slow(functools.partial(write_latent, cache_mode="Norm"), (4, 1, 2048, 512), None),
+        (write_plain_pages, [(64, 128, 2, 256)] * 2, None),
+        (write_pages, [(64, 32, 128, 16)] * 2, "NZ"),
+        slow(write_plain_pages, [(64, 128, 2, 256)] * 2, "ND"),
+        slow(write_pages, [(64, 32, 128, 16)] * 2, None),
+        slow(write_rows, [(8192, 512)], None),
+        slow(write_rows, [(8192, 512)], "ND"),
+        slow(write_rows, [(8192, 512)], "NZ"),
+        slow(write_latent, LATENT_PAGES, None),
+        slow(write_latent, LATENT_PAGES, "ND"),
+        slow(functools.partial(write_latent, cache_mode="PA"), LATENT_PAGES, "ND"),
+        slow(functools.partial(write_latent, cache_mode="Norm"), [(4, 1, 2048, 64), (4, 1, 2048, 512)], None),
     ],
 )
-def test_a_donated_cache_is_written_without_a_copy(write, shape, format, dtype):
-    cache = jax.eval_shape(
-        lambda: npu.zeros(shape, dtype, format=format) if format else jnp.zeros(shape, dtype)
-    )
-    compiled = jax.jit(write, donate_argnums=0).lower(cache, np.arange(4)).compile()
+def test_donated_caches_are_written_without_a_copy(write, shapes, format, dtype):
+    zeros = functools.partial(npu.zeros, format=format) if format else jnp.zeros
+    caches = jax.eval_shape(lambda: tuple(zeros(shape, dtype) for shape in shapes))
+    tokens = normal(4, 576, dtype=dtype)
+    compiled = jax.jit(write, donate_argnums=0).lower(caches, tokens, np.arange(4)).compile()
     memory = compiled.memory_analysis()
-    assert memory.alias_size_in_bytes == 2**23
-    assert memory.temp_size_in_bytes < 2**23 // 50
-    assert compiled.out_tree == jax.tree.structure(cache)
+    cache_bytes = 2 * sum(map(math.prod, shapes))
+    assert memory.alias_size_in_bytes == cache_bytes
+    assert memory.temp_size_in_bytes < cache_bytes // 50
+    assert compiled.out_tree == jax.tree.structure(caches)
 
 
 X = np.zeros((4, 3), np.float16)
