@@ -222,3 +222,10 @@ def test_few_or_tiny_values_prove_no_cause(criterion):
     for actual, expected in [([1e-5] * 8, [-1e-5] * 8), ([1] * 64, [0] * 64), ([1, 2], [1e-5, 1e-6])]:
         assert npu.compare(np.float32(actual), np.float32(expected), criterion).diagnosis is None
     assert cause(np.int16([256]), np.int16([1]), criterion) is None
+
+
+@pytest.mark.parametrize("pair", [(1.0, [1.0]), ([1.0], 1.0), (1.0, [[2.0, 1.0]])])
+def test_a_scalar_beside_an_array_fails_for_its_shape(pair):
+    report = npu.compare(*pair)
+    assert not report.passed
+    assert "shape" in str(report)

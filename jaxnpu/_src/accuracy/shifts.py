@@ -28,7 +28,7 @@ from jaxnpu._src.accuracy.report import Diagnosis
 _LONGEST_SHIFT = 1 << 18
 _WORK = 1 << 23  # elements read to rank the shifts of an axis
 _SAMPLED = 2 * PROBES  # mismatches, by which the shifts are ranked
-_FEWEST_WITNESSES = 4  # of those, that a shift must keep inside the axis to be ranked
+_FEWEST_WITNESSES = 4  # of those, that a shift must keep inside the axis, or else rank last
 _SHIFTS_TRIED = 3  # on each axis
 _LEAST_SHARE_NEAR = 0.5  # of the probes
 _FEWEST_MENDED = 8  # mismatches
@@ -121,6 +121,8 @@ def _mean_distances(direction: _Direction, sample: np.ndarray, reach: int) -> np
         distances = np.abs(line.real.astype(np.float64) - float(expected[index].real))
         first = start - here + reach  # where the shift that leads to `start` lies in the result
         window = slice(first, first + len(line))
+        # This only ranks the shifts, and the proof decides. So a NaN may count as a match, which keeps
+        # it from spoiling the right shift's sum, and an imaginary part need not count.
         sums[window] += np.where(np.isfinite(distances), distances, 0)
         witnesses[window] += 1
     return np.where(witnesses >= _FEWEST_WITNESSES, sums / witnesses, np.inf)

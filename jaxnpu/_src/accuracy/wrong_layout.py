@@ -191,6 +191,7 @@ def _fits_probes(reading: _Reading, positions: np.ndarray, probes: Probes, expec
     The buffer is not built. Each position is followed back to the element of the array that was read from it.
     """
     sources, was_read = reading.layout.recipe.source_of(positions)
+    sources = np.broadcast_to(sources, np.shape(was_read))  # a scalar has only position 0
     if reading.is_supposed and was_read.all():
         nothing_moved = np.array_equal(sources, np.ravel_multi_index(probes, expected.shape))
         if nothing_moved:  # the written layout only undoes the reading, so the pair explains nothing

@@ -1,9 +1,10 @@
 """Small gathers and writes on a large tiled storage. They index the tiles, and so cost what they touch.
 
 The general way to index a tensor untiles all of it, indexes that, and tiles it again. Here the index is
-translated instead. An element's position in the base follows from the view's strides, and the recipe says
-where that position lies in the storage. In a float16 [32, 40] matrix in FRACTAL_NZ, for example, element
-(17, 20) is position 700 of the base, and element (1, 1, 1, 4) of the storage [3, 2, 16, 16].
+translated instead. The view's strides give an element's position in the *base*, the untiled array, and the
+format's *recipe* says where that position lies in the storage. FRACTAL_NZ stores a matrix as [columns of
+tiles, rows of tiles, 16, C0], where C0 is a tile's width. So of a float16 [32, 40] matrix, element (19, 36)
+is position 796 of the base, and element (2, 1, 3, 4) of the storage [3, 2, 16, 16].
 
 FRACTAL_NZ has two faster ways. A whole row is one row in each column of tiles, so it is moved C0 elements
 at a time. And a box is written by untiling only the tiles that cover it.
@@ -241,7 +242,7 @@ def _scatter(
 
 
 def _cut_into_blocks(rows: jax.Array, c0: int) -> jax.Array:
-    """From [..., columns] to [..., columns of tiles, C0]. Every update of zero padding by 0 leaves it 0."""
+    """Pads rows [..., columns] to [..., columns of tiles, C0]. Zeros leave zero padding as it is."""
     *batch, columns = rows.shape
     across = ceil_div(columns, c0)
     widths = [(0, 0, 0)] * len(batch) + [(0, across * c0 - columns, 0)]
@@ -285,7 +286,8 @@ def is_small_box(data: jax.Array, descriptor: Descriptor, box: Box) -> bool:
 @functools.partial(jax.jit, static_argnums=3)
 @jax.named_scope("npu.write")
 def write_box(data: jax.Array, values: jax.Array, starts: jax.Array, box: Box) -> jax.Array:
-    """The storage with `values` in the box that begins at `starts`."""
+    """The storage with `values` in the box that begins at `starts`, which is traced to share this program."""
+    # From the order of the view's axes to that of the base's, which `box.grid` shapes as matrices.
     new = jnp.broadcast_to(values, box.varying).transpose(box.order).reshape(box.sizes)
     tiles = data.reshape(*box.grid[:-2], *data.shape[-4:])
     return moved_as_bits(_with_box, tiles, new, where=starts).reshape(data.shape)
@@ -310,5 +312,6 @@ def _with_box(tiles: jax.Array, new: jax.Array, where: jax.Array) -> jax.Array:
         untiled = apply_steps(recipe.inverse(), patch)
         return apply_steps(recipe, lax.dynamic_update_slice(untiled, new, start_in_patch))
 
+    # Made in a pass of its own. Fused into the update, it would read the tiles that the update overwrites.
     patch = unfused(patched, (lax.dynamic_slice(tiles, patch_start, recipe.sizes), new))
-    return lax.dynamic_update_slice(tiles, patch, patch_start)  # in place, since it no longer reads the tiles
+    return lax.dynamic_update_slice(tiles, patch, patch_start)  # which XLA now does in place

@@ -88,7 +88,7 @@ class SlicePlan(Sequence[SliceState]):
 
         Args:
           device: whose threads draw the blocks.
-          lanes: 4, or 2 where a value takes 64 random bits.
+          lanes: the values that one cipher call gives: 4, or 2 where a value takes 64 random bits.
 
         Returns:
           One `Launch` for each block.
@@ -112,7 +112,7 @@ class SlicePlan(Sequence[SliceState]):
 
         Args:
           device: whose threads draw the blocks.
-          lanes: 4, or 2 where a value takes 64 random bits.
+          lanes: the values that one cipher call gives: 4, or 2 where a value takes 64 random bits.
 
         Returns:
           The advance, in 32-bit words.
@@ -130,7 +130,8 @@ class SlicePlan(Sequence[SliceState]):
         if lanes not in (2, 4):
             raise ValueError(f"lanes must be 2 or 4, got {lanes!r}")
         device = parse_device(device)
-        # A tensor that is split first reserves its whole cost, and never uses it.
+        # PyTorch reserves counters for the whole tensor before it finds that it must split it, and never uses
+        # them. The 950 copies that.
         unused = cost(device, math.prod(self.shape), lanes=lanes) if len(self) > 1 else 0
         offsets = [unused]
         for block in self.blocks:

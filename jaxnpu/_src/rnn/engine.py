@@ -11,6 +11,9 @@ But one step needs nothing from the next except the gradient of the state. So th
 gates and the states, and the backward loop works out only the gradient of the gates' sums. The gradients of
 the inputs and the weights follow after the loop, by a few large products over all T K slots.
 
+H is the hidden size. Both cells save four gate arrays, hence 4 H: a GRU keeps its candidate's two sums apart.
+An LSTM with a projection, `weight_hr`, multiplies h by that after each step, so its h is narrower than its c.
+
 A name that starts with `d_` is the gradient of the loss by that value, and has its shape.
 """
 
@@ -78,7 +81,7 @@ class Route(NamedTuple):
 class Scanned(NamedTuple):
     """The results of one layer in one direction."""
 
-    y: jax.Array  # [T, K, H]: the h of each slot, which means nothing in an idle one
+    y: jax.Array  # [T, K, H]: the h of each slot. The caller must discard that of an idle one
     table: State  # the final state of each sequence
 
 
@@ -118,7 +121,9 @@ class _Products(NamedTuple):
 
 
 def _fastest_products(cell: Cell, x: jax.Array, weights: Weights) -> _Products:
-    if not cell.adds_products:  # a GRU cannot join its products, and is slower with the inputs' made ahead
+    # A GRU's gates do not see only the sum of the two products, so those cannot be joined. Multiplying its
+    # inputs before the loop is slower.
+    if not cell.adds_products:
         return _products_apart(cell, x, weights)
     _, lanes, features = x.shape
     hidden = weights["weight_hh"].shape[1] // cell.gates

@@ -6,16 +6,19 @@ sequences share lanes. They are laid end to end, longest first, and the line is 
 at the end of its own. None is longer than T, so the two parts never meet in time, and a batch that fills its
 capacity wastes fewer than T slots.
 
-For example, sequences a, b, c and d of lengths 4, 3, 3 and 1 make the line `aaaa|bbbc|ccd`, so they need
+A packed batch keeps each token in a *row* of its data, and has a static bound on its tokens, the *capacity*.
+A sequence's *rank* is its place by length, from the longest.
+
+For example, sequences a, b, c and d of lengths 4, 3, 3 and 2 make the line `aaaa|bbbc|ccdd`, so they need
 three lanes and not four. Sequence c is cut. It starts in the last lane, and moves to the middle one:
 
->>> sizes = jnp.array([4, 3, 3, 1])  # how many sequences reach each step
->>> slots = schedule(PackedShape.of("compact", steps=4, batch=4, capacity=11), sizes).slots
+>>> sizes = jnp.array([4, 4, 3, 1])  # how many sequences reach each step
+>>> slots = schedule(PackedShape.of("compact", steps=4, batch=4, capacity=12), sizes).slots
 >>> for lane in zip(slots.rank.T, slots.step.T, slots.real.T):
 ...     print(*(f"{'abcd'[rank]}{step}" if real else "--" for rank, step, real in zip(*lane)))
 a0 a1 a2 a3
 b0 b1 b2 c2
-c0 c1 d0 --
+c0 c1 d0 d1
 
 The number of lanes follows from the capacity alone, so the lengths may be traced.
 """
@@ -53,7 +56,7 @@ def lane_count(shape: PackedShape) -> int:
 def schedule(shape: PackedShape, sizes: jax.Array) -> Schedule:
     """Gives each token a slot. `sizes` [T] are the batch sizes."""
     lanes = lane_count(shape)
-    lengths = conjugate(sizes, shape.batch)
+    lengths = conjugate(sizes, shape.batch)  # [B]: a length is the count of sizes that exceed its rank
     rows = shape.tokens(sizes)
     if lanes < shape.batch:
         return _shared_lanes(shape.steps, lanes, lengths, rows)
@@ -76,7 +79,7 @@ def _shared_lanes(steps: int, lanes: int, lengths: jax.Array, rows: Tokens) -> S
     # From slots to tokens. In the lane where a sequence starts, it goes on from the tokens that spilled.
     # Those open the next lane, so there the step is simply the time.
     place = lane * steps + time
-    rank = jnp.minimum(segment_of(ends, lanes * steps)[place], last_rank)
+    rank = jnp.minimum(segment_of(ends, lanes * steps)[place], last_rank)  # whose stretch of the line it is
     starts_in_this_lane = starts[rank] // steps == lane
     step = jnp.where(starts_in_this_lane, place - starts[rank] + spilled[rank], time)
 
@@ -87,5 +90,5 @@ def _shared_lanes(steps: int, lanes: int, lengths: jax.Array, rows: Tokens) -> S
     row_place = jnp.where(has_spilled, ends[row_rank], starts[row_rank]) + rows.step - spilled[row_rank]
 
     slots = Tokens(step, rank, real=place < ends[-1])
-    slot_of_row = row_place % steps * lanes + row_place // steps  # its time K + its lane
+    slot_of_row = row_place % steps * lanes + row_place // steps  # time * K + lane
     return Schedule(slots, slot_of_row, rows.real)

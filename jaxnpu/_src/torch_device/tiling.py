@@ -1,8 +1,9 @@
 """Moves elements between a tiled buffer and its base, which is the row-major array that views address.
 
-A CPU kernel can only work on the base. No copy of that is kept between calls, since it would miss writes by
-pointer. So a call untiles what it needs: the whole base, or for small views just their own elements, into
-the stretch of the base that they span. The gaps in that stretch stay untouched, and so cost nothing.
+A CPU kernel can only work on the base. No copy of that is kept between calls, since it would miss writes
+through `data_ptr`. So a call untiles what it needs: the whole base, or for small views just their own
+elements, into the stretch of the base that they span. The gaps in that stretch hold garbage. They cost
+nothing, since the system provides memory only once it is touched.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,11 @@ class Stretch(NamedTuple):
 
 
 class Part(NamedTuple):
-    """What a tensor touches of the base, counted in `unit` bytes: its own width, or its buffer's if less."""
+    """What a tensor touches of the base, in units of `unit` bytes.
+
+    A tensor's type may be wider or narrower than its storage's, as after `t.view(torch.int8)`. The unit is
+    the narrower of the two, and the view has one more axis, for the units of one of the tensor's elements.
+    """
 
     view: View
     unit: int
@@ -57,7 +62,7 @@ class Tiles(NamedTuple):
         self._words(self.host, self.descriptor.storage_sizes).copy_(tiles)
 
     def part_of(self, t: torch.Tensor) -> Part:
-        """What a tensor over this storage touches. Its type may be wider or narrower than the storage's."""
+        """What a tensor over this storage touches."""
         shape, strides, offset = without_broadcast(view_of(t))
         unit = min(t.element_size(), self.width)
         units = t.element_size() // unit
@@ -66,6 +71,8 @@ class Tiles(NamedTuple):
     def is_small(self, part: Part) -> bool:
         """Whether a part can be moved element by element, and faster than the whole."""
         base_units = self.descriptor.elements * self.width // part.unit
+        # PyTorch lets `as_strided` reach as far as the padded storage is long. No element lies there, so
+        # such a view reads zeros, and its writes go nowhere.
         lies_in_base = part.view.offset + part.view.span <= base_units
         return lies_in_base and part.view.size <= base_units // _SHARE
 
@@ -81,7 +88,10 @@ class Tiles(NamedTuple):
         return Stretch(memory, start)
 
     def store_part(self, part: Part, stretch: Stretch) -> None:
-        """Tiles a part again, writing no other element and no padding. A large one needs the whole base."""
+        """Tiles a part again, writing no other element and no padding.
+
+        A large part needs a stretch that `untile` filled, which is the only kind that its alias can have.
+        """
         if self.is_small(part):
             as_vector(self.host, part.unit)[self._places(part)] = _in_stretch(part, stretch)
             return
