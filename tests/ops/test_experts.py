@@ -52,6 +52,39 @@ def test_groups_rank_by_their_largest_score_or_their_two_largest(mode, expected)
     assert experts.tolist() == [expected]
 
 
+def route(x=COLUMN, expert_idx=((1, 2), (0, 1), (2, 5)), **options):
+    return npu.ops.moe_init_routing_v2(x, expert_idx, **{"expert_num": 6} | options)
+
+
+def test_routing_gives_the_inverse_permutation_unless_it_is_asked_for_the_permutation():
+    rows, places, counts, scales = route(active_expert_range=[1, 3])
+    np.testing.assert_array_equal(rows.ravel(), [10, 20, 10, 30, np.nan, np.nan])
+    assert places.tolist() == [0, 2, -1, 1, 3, -1]
+    assert counts.tolist() == [2**31 - 1] * 2
+    assert np.isnan(scales).all()
+    assert route(active_expert_range=[1, 3], row_idx_type=1)[1].tolist() == [0, 3, 1, 4, 5, 2]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)])
+def test_listed_counts_skip_idle_experts_and_end_with_zeros(wrap):
+    options = {"active_expert_range": [2, 6], "expert_tokens_num_type": 2, "expert_tokens_num_flag": True}
+    counts = wrap(lambda x: route(x, **options)[2])(COLUMN)
+    assert counts.tolist() == [[2, 2], [5, 1], [0, 0], [0, 0], [0, 0], [2**31 - 1] * 2]
+
+
+def test_routing_divides_by_127_and_sends_ties_away_from_zero():
+    x = np.float32([[254, 1, -5, 0.99], [0, 0, 0, 0], [9, 0, 0, 0]])
+    codes, _, _, scales = route(x, [[0], [1], [2]], quant_mode=1)
+    assert codes[:2].tolist() == [[127, 1, -3, 0], [0, 0, 0, 0]]
+    assert scales.tolist() == [2, 0, np.float32(9) / 127]
+    assert scales[2] != 9 * np.float32(1 / 127)
+
+
+def test_routing_no_tokens_zeroes_the_counts_and_reads_no_scale():
+    rows, places, counts, scales = route(COLUMN[:0], np.zeros((0, 2), np.int32), quant_mode=1, scale=[])
+    assert (rows.shape, places.shape, scales.shape, counts.tolist()) == ((0, 1), (0,), (0,), [0] * 6)
+
+
 def test_permute_gives_the_inverse_permutation():
     rows, places = npu.ops.moe_token_permute(COLUMN, [[1, 2], [0, 1], [2, 0]])
     assert rows.ravel().tolist() == [20, 30, 10, 20, 10, 30]
@@ -119,6 +152,19 @@ X = normal(3, 8)
         (lambda: npu.ops.moe_gating_top_k(X, 1, group_count=8, group_select_mode=1), ValueError, "two"),
         (lambda: npu.ops.moe_gating_top_k(X, 1, renorm=1), NotImplementedError, "renorm"),
         (lambda: npu.ops.moe_gating_top_k(X, 1, tid2eid=[[0]]), NotImplementedError, "tid2eid"),
+        (lambda: route(expert_num=-1), ValueError, "how many experts"),
+        (lambda: route(active_expert_range=[0, 7]), ValueError, r"end <= expert_num=6, got \[0, 7\]"),
+        (lambda: route(expert_idx=np.int64([[0]] * 3)), TypeError, "expert_idx must be int32"),
+        (lambda: route(expert_idx=[[0]]), ValueError, r"shape \[3, k\]"),
+        (lambda: route(scale=[1.0]), ValueError, r"scale must have shape \[3\]"),
+        (lambda: route(scale=[1.0], quant_mode=1), ValueError, r"\[6, 1\] or \[1, 1\]"),
+        (lambda: route(offset=[1.0]), ValueError, "offset belongs"),
+        (lambda: route(active_num=-2), ValueError, "active_num"),
+        (lambda: route(quant_mode=10), ValueError, "quant_mode must be"),
+        (lambda: route(quant_mode=0), NotImplementedError, "quant_mode=0"),
+        (lambda: route(drop_pad_mode=1), NotImplementedError, "drop_pad_mode=1"),
+        (lambda: route(x_dtype=296), NotImplementedError, "x_dtype"),
+        (lambda: route(normal(3, 1, dtype="float8_e5m2")), NotImplementedError, "float8_e5m2"),
         (lambda: npu.ops.moe_token_permute(X, [0, 1]), ValueError, r"\[3, k\] or \[3\]"),
         (lambda: npu.ops.moe_token_permute(X, [0, 1, 2], -4), ValueError, "more than the 3 rows"),
         (lambda: npu.ops.moe_token_permute(X, [0, 1, 2], padded_mode=True), ValueError, "padded_mode"),

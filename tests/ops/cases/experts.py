@@ -26,6 +26,31 @@ def moe_gating_top_k(x, k, bias=0, k_group=1, group_count=1, group_select_mode=0
     return weights * options.get("routed_scaling_factor", 1), experts, written
 
 
+def moe_init_routing_v2(x, expert_idx, expert_num, scale=None, quant_mode=-1, row_idx_type=0, **options):
+    torch = needs_torch()
+    active = range(*options.get("active_expert_range", [expert_num]))
+    flat = expert_idx.flatten().tolist()
+    pairs = [pair for expert in active for pair, own in enumerate(flat) if own == expert]
+    tokens = [pair // expert_idx.shape[1] for pair in pairs]
+    rows = x[tokens]
+    if quant_mode == 1:
+        rows = rows * scale.expand(len(active), -1)[[flat[pair] - active.start for pair in pairs]]
+        scales = rows.abs().amax(1) / 127
+        rows = (rows / scales[:, None]).round()
+    else:
+        scales = scale[tokens]
+
+    def filled(values, unwritten):
+        rest = torch.full((len(flat) - len(pairs), *values.shape[1:]), unwritten, dtype=values.dtype)
+        return torch.cat([values, rest])[: options.get("active_num")]
+
+    places = pairs if row_idx_type else [pairs.index(at) if at in pairs else -1 for at in range(len(flat))]
+    counts = torch.tensor([flat.count(expert) for expert in active])
+    counts = counts if options.get("expert_tokens_num_type") else counts.cumsum(0)
+    rows = filled(rows, 127 if quant_mode == 1 else np.nan)
+    return rows, torch.tensor(places), counts, filled(scales, np.nan)
+
+
 def moe_token_permute(tokens, indices, num_out_tokens=None):
     order = indices.flatten().argsort(stable=True)
     copies = tokens.repeat_interleave(indices[0].numel(), dim=0)
@@ -44,7 +69,28 @@ def experts(*shape, count=6, dtype=np.int32):
 
 
 PLACES = np.random.default_rng(0).permutation(15).astype(np.int32)
+ROUTED = {"x": normal(5, 20), "expert_idx": experts(5, 3), "expert_num": 6, "expert_tokens_num_flag": True}
 CASES = [
+    Case(
+        "moe_init_routing_v2",
+        ROUTED | {"scale": normal(5, dtype="float32"), "active_expert_range": [1, 5]},
+        moe_init_routing_v2,
+        ("x",),
+    ),
+    Case(
+        "moe_init_routing_v2 quantised by expert",
+        ROUTED | {"scale": normal(4, 20, dtype="float32"), "active_expert_range": [1, 5], "quant_mode": 1},
+        moe_init_routing_v2,
+        is_slow=True,
+    ),
+    Case(
+        "moe_init_routing_v2 cut, with plain counts and the permutation",
+        ROUTED
+        | {"scale": normal(1, 20, dtype="float32"), "quant_mode": 1, "active_num": 7}
+        | {"row_idx_type": 1, "expert_tokens_num_type": 1},
+        moe_init_routing_v2,
+        is_slow=True,
+    ),
     Case(
         "moe_gating_top_k_softmax",
         {"x": normal(2, 3, 20), "finished": experts(2, 3, count=2, dtype=bool), "k": 3},
