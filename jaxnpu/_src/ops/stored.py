@@ -118,7 +118,7 @@ class InTensor(Stored):
     """An `NpuTensor`. A write gives one that lies as it does, whose data is JAX's."""
 
     def __init__(self, tensor: Any, *, in_jax: bool) -> None:
-        self._tensor = tensor
+        self.tensor = tensor
         self._in_jax = in_jax
         self.shape = tensor.shape
         self.dtype = tensor.dtype
@@ -128,12 +128,12 @@ class InTensor(Stored):
     @functools.cached_property
     def _on_host(self) -> np.ndarray:
         """The values of a tensor whose data is NumPy's, untiled only once for all reads."""
-        return plain_array(self._tensor)
+        return plain_array(self.tensor)
 
     def take(self, index: Index = ()) -> AnyArray:
         if not self._in_jax:
             return self._on_host[index or ...]
-        return jax_only().from_host(plain_array(self._tensor[_by_numpys_rules(index)]))
+        return jax_only().from_host(plain_array(self.tensor[_by_numpys_rules(index)]))
 
     def put(self, index: Index, values: AnyArray, keep: AnyArray | None = None) -> Any:
         return self.put_as(self.shape, index, values, keep)
@@ -141,10 +141,10 @@ class InTensor(Stored):
     def put_as(self, shape: Shape, index: Index, values: AnyArray, keep: AnyArray | None = None) -> Any:
         scatters = _scatters()
         picks_rows = bool(index) and not isinstance(index[0], slice)
-        if picks_rows and self.is_row_major and scatters.is_run_of_rows(self._tensor, shape):
-            return scatters.into_rows(self._tensor, shape, index, values, keep)
+        if picks_rows and self.is_row_major and scatters.is_run_of_rows(self.tensor, shape):
+            return scatters.into_rows(self.tensor, shape, index, values, keep)
         if shape == self.shape:
-            return scatters.into_tensor(self._tensor, _by_numpys_rules(index), values, keep)
+            return scatters.into_tensor(self.tensor, _by_numpys_rules(index), values, keep)
         return super().put_as(shape, index, values, keep)
 
 
