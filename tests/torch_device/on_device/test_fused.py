@@ -52,7 +52,8 @@ def call(case, arguments):
 
 
 def test_every_function_but_matmul_has_a_row():
-    assert {function.__name__ for function in ROWS} == set(npu.ops.__all__) - {"matmul"}
+    """Other rows are stubs and spellings that only the device has."""
+    assert {name for name in npu.ops.__all__ if getattr(npu.ops, name) not in ROWS} <= {"matmul"}
 
 
 @pytest.mark.parametrize("case", as_parameters(CASES, on_its_chip))

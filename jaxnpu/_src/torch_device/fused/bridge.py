@@ -123,7 +123,7 @@ def _raised(result: Any) -> Any:
         return [_raised(each) for each in result]
     if isinstance(result, OnDevice):
         return result.tensor
-    return result if isinstance(result, int) else as_tensor(result)
+    return result if result is None or isinstance(result, int) else as_tensor(result)
 
 
 class _Derivative(NamedTuple):

@@ -32,8 +32,10 @@ class Fused:
 
     Attributes:
       function: the operator in `npu.ops`.
-      name: torch_npu's name for it, if that is not the function's with `npu_` before it. A name that begins
-        with `_npu_` is one of ATB's, and `name.out` is an overload.
+      name: torch_npu's name for it, if that is not the function's with `npu_` before it. `name.out` is an
+        overload.
+      namespace: where in `torch.ops` it is. By default that is `atb` for a name that begins with `_npu_`, and
+        else `npu`.
       differentiable: the places of the results that have a gradient upstream. With none, backward raises.
       returns_written: whether it returns the arguments that it writes to, and not only its other results.
       on_cpu: the tensors that must be on the CPU.
@@ -47,6 +49,7 @@ class Fused:
     function: Callable[..., Any]
     name: str = ""
     _: KW_ONLY
+    namespace: str = ""
     differentiable: tuple[int, ...] = ()
     returns_written: bool = False
     on_cpu: tuple[str, ...] = ()
@@ -59,11 +62,8 @@ class Fused:
     def __post_init__(self) -> None:
         if not self.name:
             object.__setattr__(self, "name", f"npu_{self.function.__name__}")
-
-    @property
-    def namespace(self) -> str:
-        """Where in `torch.ops` it is."""
-        return "atb" if self.name.startswith("_npu_") else "npu"
+        if not self.namespace:
+            object.__setattr__(self, "namespace", "atb" if self.name.startswith("_npu_") else "npu")
 
     def parameters(self) -> list[inspect.Parameter]:
         """Those of the function that torch_npu has."""
