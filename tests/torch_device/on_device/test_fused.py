@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import re
 
 import jax
 import numpy as np
@@ -30,7 +31,7 @@ def as_tensors(case):
     row = ROWS[case.function]
     arguments = {name: value for name, value in case.arguments.items() if name != "chip"}
     for name, value in case.arrays.items():
-        if f"int[]? {name}" in row.schema() or f"int[] {name}" in row.schema():
+        if re.search(rf"(int|SymInt)\[\]\?? {name}\b", row.schema()):
             arguments[name] = value.tolist()
         else:
             device = "cpu" if name in row.on_cpu else "npu"

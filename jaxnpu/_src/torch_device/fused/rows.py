@@ -40,6 +40,7 @@ class Fused:
       returns_written: whether it returns the arguments that it writes to, and not only its other results.
       on_cpu: the tensors that must be on the CPU.
       int64: the places of the results that are int64 upstream, and int32 in a JAX without its x64 mode.
+      symbolic: whether its lists of lengths are `SymInt[]`, which unlike `int[]` takes a tensor too.
       hidden: the function's parameters that torch_npu lacks. `chip` always is one.
       prepare: changes the arguments, while they are still PyTorch's, to pass on what their values do not say.
       finish: changes the results, once they are on the device. It gets them as a list, and the arguments.
@@ -54,6 +55,7 @@ class Fused:
     returns_written: bool = False
     on_cpu: tuple[str, ...] = ()
     int64: tuple[int, ...] = ()
+    symbolic: bool = False
     hidden: tuple[str, ...] = ()
     prepare: Callable[[Arguments], None] | None = None
     finish: Callable[[list[Any], Arguments], None] | None = None
@@ -90,6 +92,8 @@ class Fused:
             if parameter.kind is parameter.KEYWORD_ONLY and "*" not in arguments:
                 arguments.append("*")
             text = f"Tensor({next(letters)}!)" if kind.kind is Kind.WRITTEN else _SCHEMA_TYPES[kind.kind]
+            if kind.kind is Kind.INTEGERS and self.symbolic:
+                text = "SymInt[]"
             if kind.is_optional:
                 text += "?"
             text += " self" if parameter.kind is parameter.POSITIONAL_ONLY else f" {parameter.name}"
