@@ -21,6 +21,7 @@ from jaxnpu._src.base.dtypes import ELEMENT_TYPES, parse_dtype
 class Kind(enum.Enum):
     ARRAY = enum.auto()
     ARRAYS = enum.auto()
+    WEIGHT = enum.auto()
     CACHE = enum.auto()
     WRITTEN = enum.auto()
     INTEGERS = enum.auto()
@@ -31,6 +32,8 @@ class Kind(enum.Enum):
 Array = Annotated[AnyArray, Kind.ARRAY]
 # A list of those.
 Arrays = Annotated[list[AnyArray], Kind.ARRAYS]
+# The same as `Array` to the caller. A tensor whose data is JAX's stays one, so that its tiles can be used.
+Weight = Annotated[AnyArray, Kind.WEIGHT]
 # The same as `Array` to the caller. The operator gets a `Stored`, to read a part of it or ask for its format.
 Cache = Annotated[AnyArray, Kind.CACHE]
 # A `Cache` that the operator writes to. As a result, its new value.

@@ -66,6 +66,8 @@ def _converted(value: Any, name: str, parameter: Parameter, *, in_jax: bool) -> 
             if not isinstance(value, list | tuple):
                 raise TypeError(f"{name} must be a list of arrays, got a {type(value).__name__}")
             return [_as_array(each, f"{name}[{at}]", in_jax=in_jax) for at, each in enumerate(value)]
+        case Kind.WEIGHT if is_tensor(value) and is_jax(value.data):
+            return value
         case Kind.CACHE | Kind.WRITTEN:
             if isinstance(value, Stored):  # the PyTorch device's own
                 return value

@@ -14,6 +14,7 @@ Arguments = dict[str, Any]  # of one call, by their names in the function, with 
 _SCHEMA_TYPES = {
     Kind.ARRAY: "Tensor",
     Kind.ARRAYS: "Tensor[]",
+    Kind.WEIGHT: "Tensor",
     Kind.CACHE: "Tensor",
     Kind.WRITTEN: "Tensor",
     Kind.INTEGERS: "int[]",
