@@ -258,10 +258,8 @@ X = np.zeros((4, 3), np.float16)
         (lambda: scatter(value=KEY[:, :1]), ValueError, r"value must have shape \[3, 2, Dv\]"),
         (lambda: scatter(value_cache=TILED[:1]), ValueError, "tiled value_cache must have shape"),
         (lambda: scatter(value=np.float32(KEY)), TypeError, "value must be float16"),
-        (lambda: scatter(key_cache=npu.tensor(TILED[:, :, :8], "NZ")), ValueError, "as row-major"),
         (lambda: scatter(cache_mode="NZ"), ValueError, "'PA_NZ', 'Norm' or None"),
         (lambda: scatter(seq_lens=[1]), NotImplementedError, "seq_lens"),
-        (lambda: reshape_and_cache(key_cache=npu.tensor(PLAIN, "NZ")), ValueError, "as row-major"),
         (lambda: reshape_and_cache(key_cache=TILED), ValueError, "value_cache must have shape"),
         (lambda: gather(is_seq_lens_cumsum=True), ValueError, r"leading 0, must have shape \[3\]"),
         (lambda: gather(seq_lens=[1, 3, 4], is_seq_lens_cumsum=True), ValueError, "must begin with 0"),
@@ -291,10 +289,28 @@ X = np.zeros((4, 3), np.float16)
         (lambda: latent(**INT8, cos=normal(2, 1, 1, 64), sin=normal(2, 1, 1, 64)), ValueError, "broadcasts"),
         (lambda: latent(ckv_cache=INT8["ckv_cache"]), TypeError, "without c_kv_scale, ckv_cache must be"),
         (lambda: latent(c_kv_scale=INT8["c_kv_scale"]), TypeError, "must be int8"),
-        (lambda: latent(k_cache=npu.tensor(LATENT["k_cache"], "NZ")), ValueError, "as row-major"),
         (lambda: latent(c_kv_offset=INT8["c_kv_scale"]), NotImplementedError, "c_kv_offset"),
     ],
 )
 def test_bad_calls(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "cache"),
+    [
+        (
+            functools.partial(scatter, value_cache=TILED[:, :, :8], slot_mapping=[9, 4, 15]),
+            "key_cache",
+            TILED[:, :, :8],
+        ),
+        (reshape_and_cache, "key_cache", PLAIN),
+        (latent, "k_cache", LATENT["k_cache"]),
+    ],
+)
+def test_a_cache_that_the_card_would_misread_gets_its_values_and_a_warning(call, name, cache):
+    with pytest.warns(UserWarning, match="as row-major"):
+        written, *_ = call(**{name: npu.tensor(cache, "NZ")})
+    assert written.format.name == "FRACTAL_NZ"
+    assert_same_bits(written, call(**{name: cache})[0])

@@ -12,7 +12,7 @@ from jax import lax
 from jaxnpu._src.base.arrays import AnyArray, is_jax
 from jaxnpu._src.base.dtypes import element_type, is_float
 from jaxnpu._src.base.shapes import Shape
-from jaxnpu._src.formats.xla import moved_as_bits
+from jaxnpu._src.core.inputs import INT32_INDICES
 from jaxnpu._src.ops.stored import Index
 from jaxnpu._src.placement.buffers import placement_of
 
@@ -28,11 +28,11 @@ def into_array(
     if not array.size or not values.size:
         return array
     index = _dropped_unless(keep, index, shape)
-    if _picks_whole_windows(index):
+    if _picks_whole_windows(index) and array.size < INT32_INDICES:
         positions = tuple(None if isinstance(part, slice) else part for part in index)
         if _scatter_would_widen(array.dtype):
-            return _selected(array, shape, positions, values)
-        if array.shape != shape and array.size < 2**31:
+            return _written_in_turn(array, shape, positions, values)
+        if array.shape != shape:
             return _scattered_flat(array, shape, positions, values)
     return array.reshape(shape).at[index].set(values, **_DROPPING).reshape(array.shape)
 
@@ -91,37 +91,64 @@ def _scattered_flat(array: jax.Array, shape: Shape, positions: Index, values: ja
 
     Given any other reshape, XLA may order an axis of size 1 otherwise than the array does, and then copies.
     """
+    return array.ravel().at[_flat_places(shape, positions)].set(values, **_DROPPING).reshape(array.shape)
+
+
+def _flat_places(shape: Shape, positions: Index) -> jax.Array:
+    """The row-major number of each element that is picked, or their count for one that is out of range."""
     index = tuple(slice(None) if each is None else each for each in positions)
-    every_place = jnp.arange(array.size, dtype=np.int32).reshape(shape)  # XLA computes only those picked
-    places = every_place.at[index].get(mode="fill", fill_value=array.size, wrap_negative_indices=False)
-    return array.ravel().at[places].set(values, **_DROPPING).reshape(array.shape)
+    size = math.prod(shape)
+    every_place = jnp.arange(size, dtype=np.int32).reshape(shape)  # XLA computes only those picked
+    return every_place.at[index].get(mode="fill", fill_value=size, wrap_negative_indices=False)
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _selected(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
-    """A scatter, as a select between the old values and the new. `positions` has None for a whole axis.
+def _written_in_turn(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
+    """A scatter, as a loop. Its derivative, and a map of it, are those of the scatter."""
 
-    Even as integers, a scatter needs a copy of everything, since XLA fuses no change of type into it. A
-    select needs none, and its compiled loop skips what it would only copy onto itself. What remains is a look
-    at one number for each place that the positions could pick.
+    def scatter(array: jax.Array, positions: Index, values: jax.Array) -> jax.Array:
+        index = tuple(slice(None) if each is None else each for each in positions)
+        return array.reshape(shape).at[index].set(values, **_DROPPING).reshape(array.shape)
+
+    @jax.custom_batching.custom_vmap
+    def loop(array: jax.Array, positions: Index, values: jax.Array) -> jax.Array:
+        return _run_by_run(array, shape, positions, values)
+
+    @loop.def_vmap
+    def mapped(size: int, is_mapped: list[Any], *inputs: Any) -> tuple[jax.Array, bool]:
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(is_mapped))
+        return jax.vmap(scatter, axes, axis_size=size)(*inputs), True
+
+    write = jax.custom_jvp(lambda *inputs: loop(*inputs))
+
+    @write.defjvp
+    def derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        _, tangent = jax.jvp(scatter, primals, tangents)
+        return write(*primals), tangent
+
+    return write(array, positions, values)
+
+
+def _run_by_run(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
+    """Copies each run of neighbouring elements into place, as integers.
+
+    Even as integers, a scatter needs a copy of everything, since XLA fuses no change of type into it. It does
+    fuse one into the update of a slice.
     """
-    axes = tuple(axis for axis, each in enumerate(positions) if each is not None)
-    arrays = tuple(positions[axis] for axis in axes)
-    picked_shape = np.broadcast_shapes(*map(np.shape, arrays))
-    count = math.prod(picked_shape)
-    windows = values.reshape(count, *values.shape[len(picked_shape) :])
+    last_indexed = max(axis for axis, each in enumerate(positions) if each is not None)
+    outer_shape = shape[: last_indexed + 1]
+    run_length = math.prod(shape[last_indexed + 1 :])
+    numbers = _flat_places(outer_shape, positions[: last_indexed + 1]).ravel()
+    words = f"u{array.dtype.itemsize}"
+    runs = values.view(words).reshape(len(numbers), run_length)
 
-    # For each place: which of the windows it takes, or -1.
-    numbers = jnp.arange(count, dtype=np.int32).reshape(picked_shape)
-    sources = jnp.full([shape[axis] for axis in axes], -1, np.int32).at[arrays].set(numbers, **_DROPPING)
+    # The update of a slice cannot be dropped, so the loop visits only the runs that are in range.
+    in_range = numbers < math.prod(outer_shape)
+    (order,) = jnp.nonzero(in_range, size=len(numbers))
 
-    def select(array: jax.Array, windows: jax.Array, sources: jax.Array) -> jax.Array:
-        picked = windows.at[jnp.maximum(sources, 0)].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
-        new = jnp.moveaxis(picked, range(len(axes)), axes)
-        is_new = lax.broadcast_in_dim(sources >= 0, shape, axes)
-        # The new values are reshaped, since a reshape of the old ones would cost a copy.
-        return jnp.where(is_new.reshape(array.shape), new.reshape(array.shape), array)
+    def write_one(step: jax.Array, vector: jax.Array) -> jax.Array:
+        run = order[step]
+        written = lax.dynamic_update_slice(vector.view(words), runs[run], [numbers[run] * run_length])
+        return written.view(array.dtype)
 
-    return moved_as_bits(select, array, windows, where=sources)
+    return lax.fori_loop(0, in_range.sum(), write_one, array.ravel()).reshape(array.shape)

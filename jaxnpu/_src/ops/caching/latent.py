@@ -7,7 +7,7 @@ import numpy as np
 from jaxnpu._src.base.arrays import is_jax
 from jaxnpu._src.base.shapes import ceil_div
 from jaxnpu._src.ops.arguments import Array, Written
-from jaxnpu._src.ops.caching.pages import Pages, check_row_major, check_slots, piece_size, with_tokens
+from jaxnpu._src.ops.caching.pages import Pages, check_slots, piece_size, warn_unless_row_major, with_tokens
 from jaxnpu._src.ops.calls import operator
 from jaxnpu._src.ops.checks import (
     HALF_FLOATS,
@@ -270,4 +270,4 @@ def _check_cache(target: _Target, pages: Pages, mode: _Mode) -> None:
         raise ValueError(
             f"the last size of a tiled {name} must be a multiple of {piece_size(cache.dtype)}, got {width}"
         )
-    check_row_major(cache, name)
+    warn_unless_row_major(cache, name)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxnpu._src.base.caller import warn
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.ops.arguments import Array, Cache, Written
 from jaxnpu._src.ops.checks import FLOATS, check_shape, check_type, known
@@ -66,18 +67,19 @@ def pages_of(key_cache: Cache, value_cache: Cache, *, is_tiled: bool) -> Pages:
             check_shape(cache, f"a tiled {name}", [count, "N * D / C0", block, piece_size(cache.dtype)])
         else:
             check_shape(cache, name, [count, block, "N", "D"])
-        check_row_major(cache, name)
+        warn_unless_row_major(cache, name)
         count = cache.shape[0]
         block = cache.shape[2 if is_tiled else 1]
     return Pages(int(count), int(block), is_tiled)
 
 
-def check_row_major(cache: Cache, name: str) -> None:
+def warn_unless_row_major(cache: Cache, name: str) -> None:
     """The kernels find a token's bytes from the shape alone, so a format that moves them would go wrong."""
     if not cache.is_row_major:
-        raise ValueError(
-            f"{name} is {cache.format.name} with shape {list(cache.shape)}, but the card would take "
-            "its bytes as row-major. Pass it in ND, or with last sizes that make one whole column of tiles"
+        warn(
+            f"{name} is {cache.format.name} with shape {list(cache.shape)}. Its values are used here, but "
+            "the card would take its bytes as row-major: keep it in ND, or give it last sizes that make one "
+            "whole column of tiles"
         )
 
 
