@@ -58,11 +58,21 @@ def on_cpu(memory: torch.UntypedStorage, dtype: torch.dtype, view: View) -> torc
     return empty(0, dtype=dtype, device=CPU).set_(memory, view.offset, view.shape, view.strides)
 
 
-def as_vector(memory: torch.UntypedStorage, width: int) -> np.ndarray:
-    """A CPU storage as a NumPy vector of words of `width` bytes, which keeps it alive."""
-    borrowed = over(memory, CPU)  # `Tensor.numpy` would forbid any later resize of the storage itself
-    borrowed.owner = memory
-    return on_cpu(borrowed, WORDS[width], View.whole((memory.nbytes() // width,))).numpy()
+class _Bytes:
+    """Shows a CPU storage to NumPy, and keeps it alive. `Tensor.numpy` would forbid any later resize."""
+
+    def __init__(self, memory: torch.UntypedStorage) -> None:
+        self._memory = memory
+        address = memory.data_ptr()
+        self.__array_interface__ = {"shape": (memory.nbytes(),), "typestr": "|u1", "data": (address, False)}
+
+
+def as_vector(memory: torch.UntypedStorage, dtype: np.dtype) -> np.ndarray:
+    """A NumPy vector that shares the whole elements of a CPU storage."""
+    count = memory.nbytes() // dtype.itemsize
+    if count == 0:  # it may have no address
+        return np.empty(0, dtype)
+    return np.asarray(_Bytes(memory))[: count * dtype.itemsize].view(dtype)
 
 
 def copy_bytes(target: torch.UntypedStorage, source: torch.UntypedStorage) -> None:

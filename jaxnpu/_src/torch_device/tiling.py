@@ -83,7 +83,7 @@ class Tiles(NamedTuple):
         stop = max((view.offset + view.span) * unit for view, unit in parts)
         memory = torch.UntypedStorage(stop - start)
         for part in parts:
-            values = as_vector(self.host, part.unit)[self._places(part)]
+            values = _words_of(self.host, part.unit)[self._places(part)]
             _in_stretch(part, Stretch(memory, start))[...] = values
         return Stretch(memory, start)
 
@@ -93,16 +93,16 @@ class Tiles(NamedTuple):
         A large part needs a stretch that `untile` filled, which is the only kind that its alias can have.
         """
         if self.is_small(part):
-            as_vector(self.host, part.unit)[self._places(part)] = _in_stretch(part, stretch)
+            _words_of(self.host, part.unit)[self._places(part)] = _in_stretch(part, stretch)
             return
         recipe = self.descriptor.recipe()
         touched = self._touched(part)
         if touched.all() and not recipe.pads:
             self.tile(stretch.memory)
             return
-        values = as_vector(stretch.memory, self.width)[: touched.size].reshape(touched.shape)
+        values = _words_of(stretch.memory, self.width)[: touched.size].reshape(touched.shape)
         new = run(recipe, values).ravel()
-        np.copyto(as_vector(self.host, self.width)[: new.size], new, where=run(recipe, touched).ravel())
+        np.copyto(_words_of(self.host, self.width)[: new.size], new, where=run(recipe, touched).ravel())
 
     def _places(self, part: Part) -> np.ndarray:
         """Where in the storage each unit of a part lies."""
@@ -128,4 +128,9 @@ class Tiles(NamedTuple):
 def _in_stretch(part: Part, stretch: Stretch) -> np.ndarray:
     """A part as an array over the memory of a stretch."""
     view = part.view._replace(offset=part.view.offset - stretch.start // part.unit)
-    return view.over(as_vector(stretch.memory, part.unit))
+    return view.over(_words_of(stretch.memory, part.unit))
+
+
+def _words_of(memory: torch.UntypedStorage, width: int) -> np.ndarray:
+    """A storage as a vector whose elements have `width` bytes, and move with every bit kept."""
+    return as_vector(memory, np.dtype(f"u{width}" if width < _WIDEST else f"V{width}"))

@@ -1,5 +1,6 @@
 """The device's tensors as the NumPy arrays that `npu.ops` takes, and its results as tensors."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,12 @@ from jaxnpu._src.views.view import View
 
 def array_over(host: torch.UntypedStorage, dtype: torch.dtype, view: View) -> np.ndarray:
     """An array that shares a CPU storage, and keeps it alive. Pairs of float4 values are bytes in it."""
-    words = internals.as_vector(host, dtype.itemsize)
-    if dtype == torch.float4_e2m1fn_x2:
-        return view.over(words)
-    return view.over(words.view(element_type(dtype).dtype))
+    return view.over(internals.as_vector(host, _numpy_type(dtype)))
+
+
+@functools.cache
+def _numpy_type(dtype: torch.dtype) -> np.dtype:
+    return np.dtype(np.uint8) if dtype == torch.float4_e2m1fn_x2 else element_type(dtype).dtype
 
 
 def as_array(t: torch.Tensor) -> np.ndarray:
