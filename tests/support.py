@@ -89,22 +89,28 @@ def seeds(count, quick):
     return [pytest.param(seed, marks=() if seed < quick else pytest.mark.slow) for seed in range(count)]
 
 
-def run(line, status=0, cwd="."):
-    """The output of a command line, which runs in this process to share its imports and compilations."""
+def call_main(arguments, stdout, stderr):
+    """The exit status of a command, which runs in this process to share its imports and compilations."""
     from jaxnpu._src.cli import main
 
-    stdout, stderr = io.StringIO(), io.StringIO()
     with (
-        contextlib.chdir(cwd),
         contextlib.redirect_stdout(stdout),
         contextlib.redirect_stderr(stderr),
-        mock.patch.object(sys, "argv", ["jaxnpu", *line.split()]),
+        mock.patch.object(sys, "argv", ["jaxnpu", *arguments]),
         mock.patch.object(signal, "signal"),  # pytest keeps its own handlers
         pytest.raises(SystemExit) as exit,
     ):
         main.main()
+    return exit.value.code
+
+
+def run(line, status=0, cwd="."):
+    """The output of a command line, which must exit with `status`."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with contextlib.chdir(cwd):
+        code = call_main(line.split(), stdout, stderr)
     return _checked(
-        line, status, subprocess.CompletedProcess(line, exit.value.code, stdout.getvalue(), stderr.getvalue())
+        line, status, subprocess.CompletedProcess(line, code, stdout.getvalue(), stderr.getvalue())
     )
 
 

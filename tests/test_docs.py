@@ -5,6 +5,7 @@ a title is a file. `sh` blocks hold make and pip commands, which CI and test_ins
 """
 
 import doctest
+import io
 import re
 import shlex
 import subprocess
@@ -13,10 +14,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, call_main
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+def output_of(program, arguments):
+    """Both streams of a command. Only those that install the device need a process of their own."""
+    if program == "jaxnpu" and arguments[0] != "run":
+        both = io.StringIO()
+        call_main(arguments, stdout=both, stderr=both)
+        return both.getvalue()
+    command = [Path(sys.executable).with_name(program), *arguments]
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -38,10 +49,7 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
             names |= examples.globs
         elif language == "console":
             for program, line, shown in re.findall(r"^\$ (\w+) (.*)\n((?:[^$].*\n)*)", code, re.MULTILINE):
-                command = [Path(sys.executable).with_name(program), *shlex.split(line)]
-                printed = subprocess.run(
-                    command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-                ).stdout
+                printed = output_of(program, shlex.split(line))
                 assert doctest.OutputChecker().check_output(shown, printed, FLAGS), printed
         else:
             assert language == "sh"
