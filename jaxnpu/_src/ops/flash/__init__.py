@@ -1,0 +1,1 @@
+"""The core of every attention operator. It goes through the scores tile by tile, and never holds them all."""
