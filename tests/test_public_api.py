@@ -15,6 +15,7 @@ from tests.support import ROOT
 MODULES = (
     "jaxnpu",
     "jaxnpu.tree",
+    "jaxnpu.ops",
     "jaxnpu.rnn",
     "jaxnpu.random",
     "jaxnpu.quant",

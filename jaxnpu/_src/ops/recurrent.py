@@ -14,8 +14,6 @@ from jaxnpu._src.ops.calls import operator
 from jaxnpu._src.ops.checks import check_shape, check_type, known
 from jaxnpu._src.ops.primitives import widened
 
-__all__ = ["gru", "lstm", "lstm_cell"]
-
 LSTM_GATES = 4
 _GRU_GATES = 3
 _TYPES = ("float16", "float32")

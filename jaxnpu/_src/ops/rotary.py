@@ -21,8 +21,6 @@ from jaxnpu._src.ops.checks import (
 from jaxnpu._src.ops.primitives import namespace, narrowed, rounded, widened
 from jaxnpu._src.placement.chips import DEFAULT_CHIP, ChipLike, parse_chip
 
-__all__ = ["apply_rotary_pos_emb", "interleave_rope", "rotary_mul"]
-
 _WIDEST = 896  # the largest head size, except on the 950
 _WIDEST_ON_950 = 1024
 

@@ -1,5 +1,58 @@
-"""The rows for attention for inference."""
+"""What only the device has of attention for inference: the forms with `out=`, and the workspaces."""
 
-from jaxnpu._src.torch_device.fused.rows import Fused
+from collections.abc import Callable
+from typing import Any
 
-ROWS: tuple[Fused, ...] = ()
+import numpy as np
+import torch
+
+from jaxnpu._src.ops.arguments import Array, Arrays
+from jaxnpu._src.ops.checks import check_shape, check_type
+from jaxnpu._src.torch_device.aliases import write
+from jaxnpu._src.torch_device.fused.rows import Arguments
+from jaxnpu._src.torch_device.fused.spellings import with_parameters_of
+
+_OUT_NAMES = ("attention_out", "softmax_lse")
+
+
+def refuse_float32(arguments: Arguments) -> None:
+    """The functions take it, but no kernel does."""
+    if arguments["query"].dtype == torch.float32:
+        raise TypeError("query must be float16 or bfloat16, got float32")
+
+
+def with_out(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The overload `out=[attention_out, softmax_lse]`. It only checks them, and `write_out` fills them."""
+
+    @with_parameters_of(function)
+    def overload(
+        *args: Any, workspace: Array | None = None, out: Arrays, **kwargs: Any
+    ) -> tuple[Array, Array]:
+        if len(out) != len(_OUT_NAMES):
+            raise ValueError(f"out must be [attention_out, softmax_lse], got {len(out)} tensors")
+        results = function(*args, **kwargs)
+        for name, target, result in zip(_OUT_NAMES, out, results, strict=True):
+            if result.size:  # without its flag, any softmax_lse will do
+                check_type(target, name, (result.dtype,))
+                check_shape(target, name, result.shape)
+        return results
+
+    return overload
+
+
+def write_out(results: list[Any], arguments: Arguments) -> None:
+    for target, result in zip(arguments["out"], results, strict=True):
+        if result.numel():
+            write(target, result)
+            torch.autograd.graph.increment_version(target)
+    results[:] = arguments["out"]
+
+
+def workspace_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The operator that allocates another's scratch memory. None is needed here, unlike on a card."""
+
+    @with_parameters_of(function, without=["workspace"])
+    def workspace(*args: Any, **kwargs: Any) -> Array:
+        return np.zeros(0, np.uint8)
+
+    return workspace

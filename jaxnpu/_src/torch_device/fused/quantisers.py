@@ -1,4 +1,4 @@
-"""The rows for quantisers, with the formats of their results and what only some chips take."""
+"""The formats of the quantisers' results, and what only some chips take."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ import torch
 from jaxnpu._src.base.caller import warn
 from jaxnpu._src.formats.ids import NZ_FAMILY, Format
 from jaxnpu._src.formats.layout import Layout
-from jaxnpu._src.ops import quantisers
 from jaxnpu._src.ops.arguments import as_element_type
 from jaxnpu._src.ops.checks import check_shape
 from jaxnpu._src.ops.codes import FLOAT8, INT4, INT4_PER_WORD
@@ -18,7 +17,7 @@ from jaxnpu._src.placement.copies import place_packed
 from jaxnpu._src.placement.descriptor import Placement, exact_descriptor
 from jaxnpu._src.torch_device import memory
 from jaxnpu._src.torch_device.aliases import read
-from jaxnpu._src.torch_device.fused.rows import Arguments, Fused
+from jaxnpu._src.torch_device.fused.rows import Arguments
 from jaxnpu._src.torch_device.settings import SETTINGS
 
 # What `npu_quantize` reads of a tiled input at a time: four tiles of 16 x 16 values, which fill one of words.
@@ -30,12 +29,12 @@ def _is_950() -> bool:
     return SETTINGS.chip.name == "950"
 
 
-def _check_is_950(arguments: Arguments) -> None:
+def check_is_950(arguments: Arguments) -> None:
     if not _is_950():
         raise ValueError(f"only the 950 has this operator, and this device is a {SETTINGS.chip.name}")
 
 
-def _check_quantize(arguments: Arguments) -> None:
+def check_quantize(arguments: Arguments) -> None:
     dtype = as_element_type(arguments["dtype"], "dtype")
     if dtype.name in FLOAT8 and not _is_950():
         raise TypeError(f"dtype must be an integer type on the {SETTINGS.chip.name}, got {dtype}")
@@ -69,7 +68,7 @@ def _check_tiled_quantize(arguments: Arguments, dtype: np.dtype, c0: int | None)
         )
 
 
-def _place_codes(results: list[Any], arguments: Arguments) -> None:
+def place_codes(results: list[Any], arguments: Arguments) -> None:
     """The codes of a tiled input are tiled too."""
     (codes,) = results
     source = memory.placement_of(arguments["x"])
@@ -84,7 +83,7 @@ def _place_codes(results: list[Any], arguments: Arguments) -> None:
     results[0] = memory.allocate(placement, codes.dtype, read(codes))
 
 
-def _check_anti_quant(arguments: Arguments) -> None:
+def check_anti_quant(arguments: Arguments) -> None:
     x = arguments["x"]
     if _is_950():
         return
@@ -96,13 +95,13 @@ def _check_anti_quant(arguments: Arguments) -> None:
     check_shape(arguments["scale"], f"on the {SETTINGS.chip.name}, scale", [columns], [1])
 
 
-def _check_scales_to_pack(arguments: Arguments) -> None:
+def check_scales_to_pack(arguments: Arguments) -> None:
     scale = arguments["scale"]
     if scale.dim() == 2 and len(scale) > 1 and not _is_950():
         raise ValueError(f"scale must be [N] or [1, N] on the {SETTINGS.chip.name}, got {list(scale.shape)}")
 
 
-def _check_weight_to_pack(arguments: Arguments) -> None:
+def check_weight_to_pack(arguments: Arguments) -> None:
     weight = arguments["weight"]
     if not weight.is_contiguous():
         raise ValueError(f"weight must be contiguous, got strides {weight.stride()}; call .contiguous()")
@@ -115,7 +114,7 @@ def _check_weight_to_pack(arguments: Arguments) -> None:
         raise ValueError(f"only the 950 packs several matrices in FRACTAL_NZ, got shape {list(weight.shape)}")
 
 
-def _place_packed_weight(results: list[Any], arguments: Arguments) -> None:
+def place_packed_weight(results: list[Any], arguments: Arguments) -> None:
     """Gives the words the shape and the tiles of op-plugin's ConvertWeightToINT4PackKernelNpuOpApi.cpp."""
     (words,) = results
     if words.dim() == 3 and not _is_950():
@@ -140,16 +139,3 @@ def _tiles_of_words(weight: Placement, words: torch.Tensor) -> Placement:
         layout = Layout(Format.FRACTAL_NZ, c0=weight.descriptor.storage_sizes[-1] // INT4_PER_WORD)
         return Placement.whole(exact_descriptor(shape, layout, dtype))
     return place_packed(weight, shape, dtype)
-
-
-ROWS = (
-    Fused(quantisers.quantize, prepare=_check_quantize, finish=_place_codes),
-    Fused(quantisers.anti_quant, prepare=_check_anti_quant),
-    Fused(quantisers.dynamic_quant),
-    Fused(quantisers.dynamic_block_quant),
-    Fused(quantisers.dynamic_mx_quant, prepare=_check_is_950),
-    Fused(quantisers.dynamic_mx_quant_with_dual_axis, prepare=_check_is_950),
-    Fused(quantisers.grouped_dynamic_mx_quant, prepare=_check_is_950),
-    Fused(quantisers.trans_quant_param, prepare=_check_scales_to_pack),
-    Fused(quantisers.convert_weight_to_int4pack, prepare=_check_weight_to_pack, finish=_place_packed_weight),
-)

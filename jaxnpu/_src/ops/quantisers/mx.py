@@ -12,8 +12,8 @@ from jaxnpu._src.ops.arguments import Array, DType
 from jaxnpu._src.ops.calls import operator
 from jaxnpu._src.ops.checks import FLOATS, HALF_FLOATS, check_choice, check_rank, check_type
 from jaxnpu._src.ops.codes import check_code_type, refuse_unless_zero
-from jaxnpu._src.ops.group_ends import checked_ends, group_of_each_row
 from jaxnpu._src.ops.primitives import namespace
+from jaxnpu._src.ops.quantisers.group_index import checked_ends, group_of_each_row
 from jaxnpu._src.ops.stored import InArray
 from jaxnpu._src.quant.int4 import pack_int4
 from jaxnpu._src.quant.mx import MX_ELEMENTS, Rounding, quantize_mx

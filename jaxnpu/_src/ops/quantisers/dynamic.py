@@ -22,9 +22,9 @@ from jaxnpu._src.ops.codes import (
     refuse_unless_zero,
     to_codes,
 )
-from jaxnpu._src.ops.group_ends import checked_ends, group_of_each_row
 from jaxnpu._src.ops.maxima import largest_magnitude
 from jaxnpu._src.ops.primitives import divided, namespace, spread, widened
+from jaxnpu._src.ops.quantisers.group_index import checked_ends, group_of_each_row
 from jaxnpu._src.placement.chips import CHIPS, DEFAULT_CHIP, ChipLike, parse_chip
 
 _MODELLED_CHIPS = ("910B", "910_93", "950")

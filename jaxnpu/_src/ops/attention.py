@@ -1,3 +1,0 @@
-"""The operators of the family "attention"."""
-
-__all__: list[str] = []

@@ -1,3 +1,0 @@
-"""The operators of the family "inference"."""
-
-__all__: list[str] = []

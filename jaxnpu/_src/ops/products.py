@@ -1,3 +1,0 @@
-"""The operators of the family "products"."""
-
-__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""The operators that make quantised data, and read it back."""
