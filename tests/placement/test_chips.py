@@ -107,3 +107,17 @@ def test_a_format_prints_as_its_name():
 def test_a_tiled_weight_is_packed_into_tiles():
     values = (np.arange(20 * 72).reshape(20, 72) % 15 - 7).astype(np.int32)
     assert_same_bits(npu.pack_int4(npu.tensor(values, "NZ")).data, nz_by_formula(npu.pack_int4(values), 8))
+
+
+@pytest.mark.parametrize(
+    ("name", "jit_compile", "strides"),
+    [
+        ("310P", None, (2, 1)),
+        ("310P", False, (1, 3)),
+        ("910B", None, (1, 3)),
+        ("910B", True, (2, 1)),
+        ("950", True, (1, 3)),
+    ],
+)
+def test_jit_compile_chooses_the_legacy_clone_which_drops_strides(name, jit_compile, strides):
+    assert npu.clone(npu.zeros((2, 3)).T, chip=npu.Chip(name, jit_compile=jit_compile)).strides == strides

@@ -22,7 +22,7 @@ class ChipSpec:
     Attributes:
       names: a pattern for the other names of the family's chips and products, spelled as by `_bare`.
       example: what `torch.npu.get_device_name` calls one of them.
-      jit_compile: whether operators take their legacy implementation even on plain formats.
+      jit_compile: whether torch_npu starts with `jit_compile` on.
       aclnn_cast: whether format casts go through aclnn where it can do them.
       legacy: whether the legacy implementations exist, and with them operators on internal formats.
       internal_by_default: whether torch_npu starts with `allow_internal_format` on.
@@ -80,23 +80,26 @@ def chip_name(name: str) -> str | None:
 
 @dataclass(frozen=True)
 class Chip:
-    """A chip, and torch_npu's `allow_internal_format` setting. The 950 forces that off.
+    """A chip, and two of torch_npu's settings. The 950 forces both off.
 
     Args:
       name: a family (910A, 310P, 310B, 910B, 910_93 or 950), a chip's own name such as `Ascend910B3`, or a
         product's such as `Atlas A2`. It becomes the family's.
       allow_internal_format: whether legacy casts and operators may give tiled results.
+      jit_compile: whether operators take their legacy implementation even on plain formats. By default they
+        do on the 910A and 310P.
 
     Raises:
       ValueError: if the name is unknown.
 
     >>> npu.Chip("Ascend910A", allow_internal_format=False)
-    Chip(name='910A', allow_internal_format=False)
+    Chip(name='910A', allow_internal_format=False, jit_compile=True)
     """
 
     name: str
     _: KW_ONLY
     allow_internal_format: bool = True
+    jit_compile: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -111,10 +114,14 @@ class Chip:
             raise TypeError(
                 f"allow_internal_format must be True or False, got {self.allow_internal_format!r}"
             )
-        allows_internal = self.allow_internal_format and CHIPS[family].legacy
+        if not isinstance(self.jit_compile, bool | None):
+            raise TypeError(f"jit_compile must be True, False or None, got {self.jit_compile!r}")
+        spec = CHIPS[family]
+        compiles = spec.jit_compile if self.jit_compile is None else self.jit_compile
         # The class is frozen, so plain assignment would be refused.
         object.__setattr__(self, "name", family)
-        object.__setattr__(self, "allow_internal_format", allows_internal)
+        object.__setattr__(self, "allow_internal_format", self.allow_internal_format and spec.legacy)
+        object.__setattr__(self, "jit_compile", compiles and spec.legacy)
 
 
 ChipLike = Chip | str
@@ -137,7 +144,7 @@ def takes_legacy_path(chip: Chip, operation: str, *formats: Format) -> bool:
             f"the {chip.name} has no {operation} for tensors in {internal[0]}; "
             "use format_cast to reach a plain format first"
         )
-    return chip_spec(chip).jit_compile or bool(internal)
+    return chip.jit_compile or bool(internal)
 
 
 def check_operator_rank(operation: str, *shapes: Shape) -> None:

@@ -10,7 +10,7 @@ class Settings:
     """The defaults stand until `install` is called.
 
     Attributes:
-      chip: the chip that is modelled, with the program's present choice of `allow_internal_format`.
+      chip: the chip that is modelled, with the program's present choice of its two settings.
       device_name: what `torch.npu.get_device_name` gives. It is empty until the device is installed.
       strict: whether an operator that is not modelled raises, instead of running on the CPU.
       torch_folder: where PyTorch's files are, so that a warning can point past them at the user's line.

@@ -12,7 +12,6 @@ from jaxnpu._src.ops.arguments import as_element_type
 from jaxnpu._src.ops.checks import check_shape
 from jaxnpu._src.ops.codes import FLOAT8, INT4, INT4_PER_WORD
 from jaxnpu._src.placement.allocation import place_inheriting
-from jaxnpu._src.placement.chips import chip_spec
 from jaxnpu._src.placement.copies import place_packed
 from jaxnpu._src.placement.descriptor import Placement, exact_descriptor
 from jaxnpu._src.torch_device import memory
@@ -43,9 +42,7 @@ def check_quantize(arguments: Arguments) -> None:
         return
     if not arguments["div_mode"] and source.format is Format.FRACTAL_NZ:
         _check_tiled_quantize(arguments, dtype, source.c0)
-    elif not (
-        arguments["div_mode"] and chip_spec(SETTINGS.chip).jit_compile
-    ):  # the legacy operator takes any
+    elif not (arguments["div_mode"] and SETTINGS.chip.jit_compile):  # the legacy operator takes any
         raise ValueError(f"in this mode x must be in a plain format, got {source.format.name}; cast it to ND")
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from jaxnpu._src.formats.ids import Format
-from jaxnpu._src.placement.chips import chip_spec
 from jaxnpu._src.torch_device import generators, memory
 from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.memory import is_npu
@@ -44,7 +43,9 @@ def _record_stream(original: Original, t: torch.Tensor, stream: object) -> None:
 
 
 def _with_tiled_weights(original: Original, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-    """The chips that compile their operators get convolution and batch-norm weights tiled as they arrive."""
+    """With `jit_compile` on, the weights of convolutions and batch norms are tiled as they arrive."""
+    if not SETTINGS.chip.jit_compile:
+        return original(module, *args, **kwargs)
     was_on_device = all(map(is_npu, module.state_dict().values()))
     result = original(module, *args, **kwargs)
     if was_on_device:
@@ -88,6 +89,5 @@ def apply() -> None:
     wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
     if torch.distributed.is_available():
         wrap(torch.distributed, "init_process_group", _without_hccl)
-    if chip_spec(SETTINGS.chip).jit_compile:
-        for name in ("npu", "to"):
-            wrap(torch.nn.Module, name, _with_tiled_weights)
+    for name in ("npu", "to"):
+        wrap(torch.nn.Module, name, _with_tiled_weights)

@@ -1,6 +1,7 @@
 """`torch.npu`: the one device, its settings, its memory and its random state."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from jaxnpu._src.placement.chips import Chip, chip_spec
+from jaxnpu._src.placement.chips import chip_spec
 from jaxnpu._src.torch_device.buffers import USAGE
 from jaxnpu._src.torch_device.generators import DEFAULT
 from jaxnpu._src.torch_device.memory import check_index
@@ -142,7 +143,7 @@ class _Config:
 
     @allow_internal_format.setter
     def allow_internal_format(self, allowed: bool) -> None:
-        SETTINGS.chip = Chip(SETTINGS.chip.name, allow_internal_format=bool(allowed))
+        SETTINGS.chip = dataclasses.replace(SETTINGS.chip, allow_internal_format=bool(allowed))
         if allowed and not SETTINGS.chip.allow_internal_format:
             warn(f"the {SETTINGS.chip.name} keeps allow_internal_format off")
 
@@ -151,14 +152,13 @@ config = _Config()
 
 
 def is_jit_compile_false() -> bool:
-    return not chip_spec(SETTINGS.chip).jit_compile
+    return not SETTINGS.chip.jit_compile
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
-    if bool(jit_compile) != chip_spec(SETTINGS.chip).jit_compile:
-        warn(
-            f"jit_compile={jit_compile} is not modelled: formats and strides stay those of the chip's default"
-        )
+    SETTINGS.chip = dataclasses.replace(SETTINGS.chip, jit_compile=bool(jit_compile))
+    if jit_compile and not SETTINGS.chip.jit_compile:
+        warn(f"the {SETTINGS.chip.name} keeps jit_compile off")
 
 
 def set_option(option: Mapping[str, Any]) -> None:
