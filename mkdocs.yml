@@ -61,6 +61,7 @@ nav:
       - files.md
       - command-line.md
       - torch-device.md
+      - refusals.md
       - torch_npu.md
       - api.md
   - About:

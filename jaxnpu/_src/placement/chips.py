@@ -26,6 +26,7 @@ class ChipSpec:
       aclnn_cast: whether format casts go through aclnn where it can do them.
       legacy: whether the legacy implementations exist, and with them operators on internal formats.
       internal_by_default: whether torch_npu starts with `allow_internal_format` on.
+      bfloat16: whether the chip computes in that type.
     """
 
     names: str
@@ -35,12 +36,15 @@ class ChipSpec:
     aclnn_cast: bool = False
     legacy: bool = True
     internal_by_default: bool = True
+    bfloat16: bool = True
 
 
 # torch_npu/csrc/core/npu/NpuVariables.cpp and sys_ctrl/npu_sys_ctrl.cpp; aten/common/FormatCastKernelNpu.cpp
 CHIPS = {
-    "910A": ChipSpec("910(PREMIUMA|PRO[AB])", "Ascend910A", jit_compile=True),
-    "310P": ChipSpec("310P[1-57]|ATLAS300(I(PRO|DUO)|V(PRO)?)", "Ascend310P3", jit_compile=True),
+    "910A": ChipSpec("910(PREMIUMA|PRO[AB])", "Ascend910A", jit_compile=True, bfloat16=False),
+    "310P": ChipSpec(
+        "310P[1-57]|ATLAS300(I(PRO|DUO)|V(PRO)?)", "Ascend310P3", jit_compile=True, bfloat16=False
+    ),
     "310B": ChipSpec("310B[1-4]|ATLAS(200I(DK)?|500|200I/500)A2", "Ascend310B1"),
     "910B": ChipSpec(
         "910B([1-4]|2C|41)|(ATLAS(800[IT]|900|300[IT])?)?A2",

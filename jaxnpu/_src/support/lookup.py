@@ -1,0 +1,149 @@
+"""The look-up, and its contract with the PyTorch device.
+
+An `overload` is exact and has no namespace: "add.Tensor", "mm", "npu_transpose". No function here raises
+for one that the table lacks. A `chip` is an `npu.Chip` or a name. All answers are cached.
+"""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from jaxnpu._src.placement.chips import Chip, ChipLike, chip_spec, parse_chip
+from jaxnpu._src.support import table
+from jaxnpu._src.support.table import Checks, Row
+
+Verdict = Literal["passes", "refused", "cpu", "unknown"]
+
+_ROUTES = "op-plugin/op_plugin/config/op_plugin_functions.yaml"
+_FALLBACK = "pytorch/torch_npu/csrc/aten/VariableFallbackKernel.cpp"
+_FACTORIES = "pytorch/torch_npu/csrc/aten/common/TensorFactories.cpp"
+_CHIP_FACTS = "pytorch/torch_npu/csrc/core/npu/NpuVariables.cpp"
+_PLUGIN_ROUTES = ("aclnn", "legacy", "both")
+
+
+@dataclass(frozen=True)
+class Support:
+    """What a chip does with a call.
+
+    Attributes:
+      verdict: "passes" (the checks at the operator's entrance, which is no promise that it runs),
+        "refused", "cpu" (the card itself falls back to the CPU), or "unknown".
+      reason: why, as a clause.
+      source: the files of upstream that say so, each as `repository/path`. It may be empty for "unknown".
+    """
+
+    verdict: Verdict
+    reason: str
+    source: str
+
+
+@functools.lru_cache(maxsize=8192)
+def ask(
+    overload: str, dtype: str | None, chip: ChipLike, *, tiled: bool, rank: int | None, jit_compile: bool
+) -> Support:
+    """Says what the card does with one call.
+
+    Args:
+      dtype: NumPy's name of the one type of the `data_arguments`. Pass None if their types are mixed, if any
+        tensor of the call is empty, if one of them is on the CPU, or if the call has a `dtype=`. Then only
+        route, format and CPU fallback decide. Other tensors (indices, optional ones, `out`) and scalars may
+        have any type: a refusal holds whatever they are.
+      tiled: whether any tensor argument, `out` included, has an internal format.
+      rank: the number of axes of the first data argument (of a list, its first tensor), or None.
+      jit_compile: torch_npu's setting. A chip with no legacy kernels ignores it.
+
+    An overload that PyTorch allocates for and hands to its `out` form gets that form's answer, as does a
+    composite that is certain to reach one kernel. Other composites are "unknown": ask about their parts.
+    """
+    chip = parse_chip(chip)
+    jit_compile = jit_compile and chip_spec(chip).legacy
+    row = table.row_of(overload)
+    if row is None:
+        return Support("unknown", f"the table has no {overload}", "")
+    if row.through:
+        answer = ask(row.through, dtype, chip, tiled=tiled, rank=rank, jit_compile=jit_compile)
+        return replace(answer, reason=f"{overload} runs as {row.through}, and {answer.reason}")
+    if row.route == "cpu":
+        return Support("cpu", f"torch_npu has no kernel for {overload}", _FALLBACK)
+    if row.route == "composite":
+        return Support("unknown", f"PyTorch splits {overload} into other operators, which decide", "")
+    if row.allocates and jit_compile and dtype in ("complex64", "complex128"):
+        return Support("refused", "no complex tensor can be allocated while jit_compile is on", _FACTORIES)
+    if _takes_legacy_path(row, tiled=tiled, jit_compile=jit_compile):
+        return _on_legacy_path(overload, row, dtype, chip)
+    if tiled and row.route == "aclnn" and not row.takes_tiles:
+        return Support("refused", f"{overload} has no kernel for tiled tensors", _ROUTES)
+    checks = (row.tiled if tiled else row.plain).get(chip.name, Checks())
+    return _on_aclnn_path(overload, checks, dtype, chip, rank)
+
+
+def _takes_legacy_path(row: Row, *, tiled: bool, jit_compile: bool) -> bool:
+    if row.route == "both":
+        return jit_compile or (tiled and not row.takes_tiles)
+    return row.route == "legacy"
+
+
+def _on_legacy_path(overload: str, row: Row, dtype: str | None, chip: Chip) -> Support:
+    spec = chip_spec(chip)
+    if not spec.legacy and row.route == "legacy":
+        reason = f"{overload} has only a legacy kernel, and the {chip.name} has none of those"
+        return Support("refused", reason, _ROUTES)
+    if not spec.legacy:
+        return Support("refused", f"{overload} has no kernel for tiled tensors on the {chip.name}", _ROUTES)
+    # The legacy kernels' own lists are not public. Where aclnn refuses too, no kernel can exist.
+    aclnn_refuses = row.plain.get(chip.name, Checks()).outcome(dtype) == table.REFUSED
+    if dtype == "bfloat16" and not spec.bfloat16 and (aclnn_refuses or row.route == "legacy"):
+        return Support("refused", f"the {chip.name} has no bfloat16", _CHIP_FACTS)
+    return Support("unknown", f"{overload} takes its legacy kernel, whose types are not known", _ROUTES)
+
+
+def _on_aclnn_path(overload: str, checks: Checks, dtype: str | None, chip: Chip, rank: int | None) -> Support:
+    outcome = checks.outcome(dtype)
+    where = f"on the {chip.name} with CANN {table.cann_version()}"
+    if outcome == table.REFUSED:
+        return Support("refused", f"{overload} does not take {dtype} {where}", checks.source)
+    if outcome == table.ON_CPU:
+        return Support("cpu", f"torch_npu computes {overload} of {dtype} on the CPU", checks.source)
+    if outcome == table.GOES_LEGACY:
+        reason = f"{overload} hands {dtype} to its legacy kernel, whose types are not known"
+        return Support("unknown", reason, checks.source)
+    if outcome == table.UNKNOWN:
+        reason = f"the table cannot tell whether {overload} takes {dtype or 'these types'} {where}"
+        return Support("unknown", reason, checks.source)
+    if rank is not None and rank > table.MOST_AXES:
+        if not checks.limits_axes:
+            return Support("unknown", f"{overload} may not take {rank} axes", checks.source)
+        reason = f"{overload} takes at most {table.MOST_AXES} axes {where}, and this has {rank}"
+        return Support("refused", reason, checks.source)
+    if dtype == "bfloat16" and not chip_spec(chip).bfloat16:
+        reason = f"{overload} lets bfloat16 in, but the {chip.name} has no arithmetic for it"
+        return Support("unknown", reason, checks.source)
+    return Support("passes", f"{dtype} passes the entrance checks of {overload} {where}", checks.source)
+
+
+@functools.cache
+def passing_types(overload: str, chip: ChipLike) -> tuple[str, ...]:
+    """Lists the types that pass in a plain format, with `jit_compile` off."""
+    return tuple(
+        dtype
+        for dtype in table.TYPES
+        if ask(overload, dtype, chip, tiled=False, rank=None, jit_compile=False).verdict == "passes"
+    )
+
+
+def is_registered(overload: str) -> bool:
+    """Whether the card has a kernel of its own for this overload, so that it sees even a composite whole."""
+    row = table.row_of(overload)
+    return row is not None and row.route in (*_PLUGIN_ROUTES, "own")
+
+
+def data_arguments(overload: str) -> tuple[str, ...]:
+    """Names the arguments whose type `ask` wants, in the schema's order: tensors, or lists of them.
+
+    Indices, masks, targets and optional tensors are not among them. With none, as for a factory, the type
+    is the result's.
+    """
+    row = table.row_of(overload)
+    if row is None:
+        return ()
+    return row.data or (data_arguments(row.through) if row.through else ())
