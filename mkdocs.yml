@@ -54,6 +54,7 @@ nav:
       - glossary.md
       - tensors.md
       - formats.md
+      - operators.md
       - rnn.md
       - random.md
       - quantised.md

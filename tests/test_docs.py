@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+import jaxnpu as npu
 from tests.support import ROOT, call_main
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -53,6 +54,12 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
                 assert doctest.OutputChecker().check_output(shown, printed, FLAGS), printed
         else:
             assert language == "sh"
+
+
+def test_the_table_of_fused_operators_has_each_once():
+    page = (ROOT / "docs/operators.md").read_text()
+    first_column = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
+    assert sorted(re.findall(r"`(\w+)`", first_column)) == sorted(npu.ops.__all__)
 
 
 @pytest.mark.slow
