@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxnpu as npu
+from jaxnpu._src.ops.scatters import MOST_WINDOWS_IN_TURN
 from jaxnpu._src.ops.stored import InArray, InTensor
 from tests.support import assert_same_bits, random_bits
 
@@ -81,10 +82,27 @@ def test_a_traced_index_outside_a_view_touches_none_of_its_storage():
     assert np.float32(new.data)[..., 0].tolist() == [[0, 0], [0, 1], [0, 0]]
 
 
-def test_a_write_keeps_every_bit_of_a_narrow_float():
-    x = random_bits((64, 256), "bfloat16")
-    expected = InArray(x).put((PAGES,), x[-3:])
-    assert_same_bits(InArray(jnp.asarray(x)).put((PAGES,), x[-3:]), expected)
+@pytest.mark.parametrize("count", [MOST_WINDOWS_IN_TURN, MOST_WINDOWS_IN_TURN + 1])
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float8_e4m3fn", marks=pytest.mark.slow)])
+def test_a_write_of_narrow_floats_keeps_every_bit_and_has_derivatives(count, dtype):
+    x = random_bits((10, 1, 2, 8, 8), dtype)
+    slots = np.random.default_rng(0).permutation(80)[:count].astype(np.int32)
+    values = random_bits((count, 2, 8), dtype)
+
+    def write(x, values):
+        return InArray(x).put_as((10, 2, 8, 8), (slots // 8, ALL, slots % 8), values, keep=slots != slots[0])
+
+    @jax.jit
+    def run(x, values, ones):
+        _, tangent = jax.jvp(write, (x, values), (jnp.zeros_like(x), ones))
+        (gradient,) = jax.vjp(lambda values: write(x, values), values)[1](jnp.ones_like(x))
+        return write(x, values), jax.vmap(write, (None, 0))(x, values[None])[0], tangent, gradient
+
+    written, mapped, tangent, gradient = run(x, values, np.ones_like(values))
+    assert_same_bits(written, write(x, values))
+    assert_same_bits(mapped, write(x, values))
+    assert_same_bits(tangent, write(np.zeros_like(x), np.ones_like(values)))
+    assert np.float32(gradient)[:, 0, 0].tolist() == [0] + [1] * (count - 1)
 
 
 def test_a_tensor_on_the_host_is_read_there():

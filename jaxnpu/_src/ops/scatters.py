@@ -17,6 +17,8 @@ from jaxnpu._src.ops.stored import Index
 from jaxnpu._src.placement.buffers import placement_of
 
 _DROPPING: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
+# Each turn of the loop skims the whole array. Past this many, one copy of the array is faster.
+MOST_WINDOWS_IN_TURN = 64
 
 
 def into_array(
@@ -28,13 +30,12 @@ def into_array(
     if not array.size or not values.size:
         return array
     index = _dropped_unless(keep, index, shape)
-    if _picks_whole_windows(index) and array.size < INT32_INDICES:
-        positions = tuple(None if isinstance(part, slice) else part for part in index)
-        if _scatter_would_widen(array.dtype):
-            return _written_in_turn(array, shape, positions, values)
-        if array.shape != shape:
-            return _scattered_flat(array, shape, positions, values)
-    return array.reshape(shape).at[index].set(values, **_DROPPING).reshape(array.shape)
+    if not _picks_whole_windows(index):
+        return array.reshape(shape).at[index].set(values, **_DROPPING).reshape(array.shape)
+
+    positions = tuple(None if isinstance(part, slice) else part for part in index)
+    write = _written_as_bits if _scatter_would_widen(array.dtype) else _scattered
+    return write(array, shape, positions, values)
 
 
 def into_tensor(tensor: Any, index: Index, values: AnyArray, keep: AnyArray | None) -> Any:
@@ -86,69 +87,73 @@ def _picks_whole_windows(index: Index) -> bool:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _scattered_flat(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
-    """A scatter into the array as a vector. `positions` has None for a whole axis.
-
-    Given any other reshape, XLA may order an axis of size 1 otherwise than the array does, and then copies.
-    """
-    return array.ravel().at[_flat_places(shape, positions)].set(values, **_DROPPING).reshape(array.shape)
-
-
-def _flat_places(shape: Shape, positions: Index) -> jax.Array:
-    """The row-major number of each element that is picked, or their count for one that is out of range."""
+def _scattered(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
+    """One scatter into the array, seen in another shape. `positions` has None for a whole axis."""
     index = tuple(slice(None) if each is None else each for each in positions)
-    size = math.prod(shape)
-    every_place = jnp.arange(size, dtype=np.int32).reshape(shape)  # XLA computes only those picked
-    return every_place.at[index].get(mode="fill", fill_value=size, wrap_negative_indices=False)
+    if array.shape == shape or array.size >= INT32_INDICES:
+        return array.reshape(shape).at[index].set(values, **_DROPPING).reshape(array.shape)
+    # Given any reshape but a vector, XLA may order an axis of size 1 anew, and then copies.
+    every_place = jnp.arange(array.size, dtype=np.int32).reshape(shape)  # XLA computes only those picked
+    places = every_place.at[index].get(mode="fill", fill_value=array.size, wrap_negative_indices=False)
+    return array.ravel().at[places].set(values, **_DROPPING).reshape(array.shape)
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _written_in_turn(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
-    """A scatter, as a loop. Its derivative, and a map of it, are those of the scatter."""
+def _written_as_bits(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
+    """`_scattered`, with the floats moved as integers. Its derivative is that of the plain scatter."""
+    words = f"u{array.dtype.itemsize}"
+    window_count = math.prod(np.broadcast_shapes(*map(np.shape, positions)))
+    # Across a reshape that merges or splits axes, XLA would copy the array in every turn of the loop.
+    has_own_axes = [size for size in shape if size > 1] == [size for size in array.shape if size > 1]
+    suits_loop = has_own_axes and window_count <= MOST_WINDOWS_IN_TURN
 
-    def scatter(array: jax.Array, positions: Index, values: jax.Array) -> jax.Array:
-        index = tuple(slice(None) if each is None else each for each in positions)
-        return array.reshape(shape).at[index].set(values, **_DROPPING).reshape(array.shape)
+    def at_once(array: jax.Array, positions: Index, values: jax.Array) -> jax.Array:
+        return _scattered(array.view(words), shape, positions, values.view(words)).view(array.dtype)
 
     @jax.custom_batching.custom_vmap
-    def loop(array: jax.Array, positions: Index, values: jax.Array) -> jax.Array:
-        return _run_by_run(array, shape, positions, values)
+    def in_turn(array: jax.Array, positions: Index, values: jax.Array) -> jax.Array:
+        return _window_by_window(array, shape, positions, values.view(words))
 
-    @loop.def_vmap
+    @in_turn.def_vmap
     def mapped(size: int, is_mapped: list[Any], *inputs: Any) -> tuple[jax.Array, bool]:
         axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(is_mapped))
-        return jax.vmap(scatter, axes, axis_size=size)(*inputs), True
+        return jax.vmap(at_once, axes, axis_size=size)(*inputs), True
 
-    write = jax.custom_jvp(lambda *inputs: loop(*inputs))
+    @jax.custom_jvp
+    def write(*inputs: Any) -> jax.Array:
+        return in_turn(*inputs) if suits_loop else at_once(*inputs)
 
     @write.defjvp
     def derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        _, tangent = jax.jvp(scatter, primals, tangents)
+        _, tangent = jax.jvp(lambda array, *rest: _scattered(array, shape, *rest), primals, tangents)
         return write(*primals), tangent
 
     return write(array, positions, values)
 
 
-def _run_by_run(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
-    """Copies each run of neighbouring elements into place, as integers.
+def _window_by_window(array: jax.Array, shape: Shape, positions: Index, values: jax.Array) -> jax.Array:
+    """Copies each window into place. A window is all that one index picks, and `values` are integers.
 
     Even as integers, a scatter needs a copy of everything, since XLA fuses no change of type into it. It does
-    fuse one into the update of a slice.
+    fuse one into the update of a slice, and then skips the rows that the update leaves as they are.
     """
-    last_indexed = max(axis for axis, each in enumerate(positions) if each is not None)
-    outer_shape = shape[: last_indexed + 1]
-    run_length = math.prod(shape[last_indexed + 1 :])
-    numbers = _flat_places(outer_shape, positions[: last_indexed + 1]).ravel()
-    words = f"u{array.dtype.itemsize}"
-    runs = values.view(words).reshape(len(numbers), run_length)
+    positions = (*positions, *[None] * (len(shape) - len(positions)))
+    indexed = [axis for axis, each in enumerate(positions) if each is not None]
+    picks = [each.ravel() for each in jnp.broadcast_arrays(*(positions[axis] for axis in indexed))]
+    count = len(picks[0])
+    starts = jnp.zeros((count, len(shape)), np.int32).at[:, indexed].set(jnp.stack(picks, axis=1))
 
-    # The update of a slice cannot be dropped, so the loop visits only the runs that are in range.
-    in_range = numbers < math.prod(outer_shape)
-    (order,) = jnp.nonzero(in_range, size=len(numbers))
+    # The update of a slice cannot be dropped, so the loop visits only the windows that are in range.
+    in_range = ((starts >= 0) & (starts < np.int32([shape]))).all(axis=1)
+    (order,) = jnp.nonzero(in_range, size=count)
 
-    def write_one(step: jax.Array, vector: jax.Array) -> jax.Array:
-        run = order[step]
-        written = lax.dynamic_update_slice(vector.view(words), runs[run], [numbers[run] * run_length])
-        return written.view(array.dtype)
+    window_shape = [1 if axis in indexed else size for axis, size in enumerate(shape)]
+    windows = values.reshape(count, *window_shape)
 
-    return lax.fori_loop(0, in_range.sum(), write_one, array.ravel()).reshape(array.shape)
+    def write_one(step: jax.Array, target: jax.Array) -> jax.Array:
+        number = order[step]
+        bits = target.view(values.dtype).reshape(shape)
+        written = lax.dynamic_update_slice(bits, windows[number], list(starts[number]))
+        return written.reshape(array.shape).view(array.dtype)
+
+    return lax.fori_loop(0, in_range.sum(), write_one, array)
