@@ -144,7 +144,7 @@ def _window_by_window(array: jax.Array, shape: Shape, positions: Index, values: 
     starts = jnp.zeros((count, len(shape)), np.int32).at[:, indexed].set(jnp.stack(picks, axis=1))
 
     # The update of a slice cannot be dropped, so the loop visits only the windows that are in range.
-    in_range = ((starts >= 0) & (starts < np.int32([shape]))).all(axis=1)
+    in_range = ((starts >= 0) & (starts < np.array([shape], np.int32))).all(axis=1)
     (order,) = jnp.nonzero(in_range, size=count)
 
     window_shape = [1 if axis in indexed else size for axis, size in enumerate(shape)]

@@ -7,14 +7,14 @@ A state here has all layers and directions: each of its parts is [L D, B, H].
 """
 
 import functools
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxnpu._src.core.meshes import varying_alike
 from jaxnpu._src.rnn import engine
 from jaxnpu._src.rnn.cells import Cell, State, round_to
 from jaxnpu._src.rnn.dropout import Dropout, dropped
@@ -24,8 +24,6 @@ from jaxnpu._src.rnn.reporting import reported
 from jaxnpu._src.rnn.rows import PackedShape, Tokens, replicated, take_rows
 from jaxnpu._src.rnn.schedule import lane_count, schedule
 from jaxnpu._src.rnn.weights import Architecture, Params, key_of
-
-_Tree = TypeVar("_Tree")
 
 
 @dataclass(frozen=True)
@@ -180,7 +178,7 @@ def _run_stack(
     """
     cell = net.cell
     inputs = jax.tree.map(cell.widened, (params, lanes.x, tables))
-    params, x, tables = _varying_alike(inputs, lanes.route)
+    params, x, tables = varying_alike(inputs, lanes.route)
 
     final_tables: list[State] = []
     for layer in range(net.architecture.layers):
@@ -199,18 +197,3 @@ def _run_stack(
             final_tables.append(table)
         x = jnp.concatenate(outputs, axis=-1)
     return x, tuple(jnp.stack(parts) for parts in zip(*final_tables, strict=True))
-
-
-def _varying_alike(values: _Tree, route: Route) -> _Tree:
-    """Inside shard_map, makes every value vary over each mesh axis that any value or the route does.
-
-    A scan needs that: its carry must have the same type after a step as before it.
-    """
-
-    def axes_of(x: jax.Array) -> frozenset[Hashable]:
-        return jax.typeof(x).manual_axis_type.varying
-
-    axes = frozenset().union(*map(axes_of, jax.tree.leaves((values, route))))
-    if not axes:
-        return values
-    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(axes - axes_of(x)), to="varying"), values)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray, plain_array
 from jaxnpu._src.base.shapes import ceil_div
+from jaxnpu._src.core.meshes import varying_alike
 from jaxnpu._src.ops.flash import draws
 from jaxnpu._src.ops.flash.layouts import Operand, Place
 from jaxnpu._src.ops.flash.problem import Attended, Inputs, Rules, Sequences, Span
@@ -25,13 +26,13 @@ for _class in (Operand, Sequences, Rules):
 @jax.jit
 @jax.named_scope("npu.ops.attention")
 def attend(inputs: Inputs, rules: Rules) -> Attended:
-    return _attend(*_varying_alike((inputs, rules)))
+    return _attend(*varying_alike((inputs, rules)))
 
 
 @jax.jit
 @jax.named_scope("npu.ops.attention_grad")
 def gradients(inputs: Inputs, rules: Rules, attended: Attended, cotangents: Cotangents) -> Inputs:
-    inputs, rules, attended, cotangents = _varying_alike((inputs, rules, attended, cotangents))
+    inputs, rules, attended, cotangents = varying_alike((inputs, rules, attended, cotangents))
     with jax.default_matmul_precision("highest"):
         return Tiles(inputs, rules, _XlaSteps(inputs, rules)).backward(attended, cotangents)
 
@@ -63,21 +64,6 @@ def _as_cotangent(gradient: jax.Array, primal: Any) -> Any:
 _attend.defvjp(_attend_and_save, _pull_back)
 
 
-def _varying_alike(tree: Any, *others: jax.Array) -> Any:
-    """The arrays of a tree, each marked to vary over every axis of `shard_map` that any of these does.
-
-    A loop's carry must not gain such an axis, and a gradient must have those of its input.
-    """
-    axes = frozenset().union(*map(_varying_axes, jax.tree.leaves((tree, others))))
-    if not axes:
-        return tree
-    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying"), tree)
-
-
-def _varying_axes(x: jax.Array) -> frozenset[str]:
-    return jax.typeof(x).manual_axis_type.varying
-
-
 def _span_size(sequences: Sequences, operand: Operand) -> int:
     """The tokens of a span, which follow from shapes alone, so that other lengths need no new program."""
     typical = operand.sizes.length
@@ -102,7 +88,7 @@ class _XlaSteps:
         self.columns = _span_size(rules.keys, inputs.value)
 
     def loop(self, count: AnyArray, body: Callable[[AnyArray, Carry], Carry], carry: Carry) -> Carry:
-        carry = _varying_alike(carry, self._rules.queries.lengths)
+        carry = varying_alike(carry, self._rules.queries.lengths)
         return jax.lax.fori_loop(np.int32(0), jnp.asarray(count, np.int32), body, carry)
 
     def span(self, sequence: jax.Array, start: jax.Array, size: int, end: jax.Array) -> Span:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxnpu._src.core.meshes import varying_alike
 from jaxnpu._src.formats.xla import moved_as_bits
 from jaxnpu._src.ops.matmuls.groups import Decoder, StoredWeight, group_starts
 from jaxnpu._src.ops.matmuls.operands import Element
@@ -37,24 +38,12 @@ def product_by_rows(x: jax.Array, weights: StoredWeight, decoder: Decoder, ends:
         weights = weights._replace(data=jnp.stack(weights.data))
     if x.dtype != np.int8:
         x = widened(x)
-    return _by_rows(_Right(decoder), *_varying_alike((x, weights, ends)))
+    return _by_rows(_Right(decoder), *varying_alike((x, weights, ends)))
 
 
 @jax.jit
 def product_by_terms(a: jax.Array, b: jax.Array, ends: jax.Array) -> jax.Array:
-    return _by_terms(*_varying_alike((widened(a), widened(b), ends)))
-
-
-def _varying_alike(values: Any) -> Any:
-    """Inside shard_map, makes every value vary over the mesh axes that any does, as a loop's carry must."""
-
-    def axes_of(x: jax.Array) -> frozenset[Any]:
-        return jax.typeof(x).manual_axis_type.varying
-
-    axes = frozenset().union(*map(axes_of, jax.tree.leaves(values)))
-    if not axes:
-        return values
-    return jax.tree.map(lambda x: lax.pcast(x, tuple(axes - axes_of(x)), to="varying"), values)
+    return _by_terms(*varying_alike((widened(a), widened(b), ends)))
 
 
 def _window_height(rows: int, groups: int) -> int:
@@ -71,6 +60,8 @@ def _with_room(x: jax.Array, height: int) -> jax.Array:
 
 def _entry(stack: jax.Array, group: jax.Array) -> jax.Array:
     """`stack[group]`, moved as bits: XLA would widen a whole stack of narrow floats to read one entry."""
+    # The barrier keeps the change of type in the loop. XLA would otherwise make it once, of the whole stack.
+    stack, group = lax.optimization_barrier((stack, group))
     return moved_as_bits(lambda stack, group: stack[group], stack, where=group)
 
 
