@@ -17,9 +17,9 @@ SMALL_WORK: dict[str, Callable[[torch.Tensor], object]] = {
 }
 
 
-def repeatedly(work: Callable[[torch.Tensor], object], t: torch.Tensor) -> None:
+def repeatedly(work: Callable[..., object], *arguments: torch.Tensor) -> None:
     for _ in range(CALLS):
-        work(t)
+        work(*arguments)
 
 
 def small_work() -> None:
@@ -44,6 +44,43 @@ def small_work() -> None:
         "Over a tenth of the rows (at most)",
     ]
     print_table(header, rows)
+
+
+def one_token() -> None:
+    """The fused operators of one decoding step, at the sizes of a small model."""
+    import torch_npu
+
+    def normal(*shape: int) -> torch.Tensor:
+        return torch.randn(shape).bfloat16().npu()
+
+    x = normal(1, 576)
+    gamma = normal(576)
+    codes = (x * 30).to(torch.int8)
+    weight = (normal(576, 576) * 30).to(torch.int8)
+    query = normal(1, 9, 64)
+    key = normal(1, 3, 64)
+    angles = normal(1, 1, 64)
+    caches = [normal(512, 128, 3, 64) for _ in range(2)]
+    slot = torch.tensor([99], dtype=torch.int32).npu()
+    pages = torch.zeros(1, 1, dtype=torch.int32).npu()
+    length = torch.tensor([100], dtype=torch.int32)
+    out = torch.empty_like(query)
+    calls: dict[str, Callable[[], object]] = {
+        "`x + x`, for comparison": lambda: x + x,
+        "`npu_rms_norm`": lambda: torch_npu.npu_rms_norm(x, gamma),
+        "`npu_add_rms_norm`": lambda: torch_npu.npu_add_rms_norm(x, x, gamma),
+        "`npu_swiglu`": lambda: torch_npu.npu_swiglu(x),
+        "`npu_rotary_mul`": lambda: torch_npu.npu_rotary_mul(query, angles, angles),
+        "`npu_dynamic_quant`": lambda: torch_npu.npu_dynamic_quant(x),
+        "`npu_quant_matmul`": lambda: torch_npu.npu_quant_matmul(codes, weight, gamma, output_dtype=x.dtype),
+        "`_npu_reshape_and_cache`": lambda: torch_npu._npu_reshape_and_cache(key, key, *caches, slot),
+        "`_npu_paged_attention`, 100 keys": lambda: torch_npu._npu_paged_attention(
+            query, *caches, 3, 9, 0.125, pages, length, out
+        ),
+    }
+    times = medians({name: functools.partial(repeatedly, call) for name, call in calls.items()})
+    rows = [[name, against(seconds / CALLS * 1e3, 1, at_most=True)] for name, seconds in times.items()]
+    print_table(["On one token", "ms (at most)"], rows)
 
 
 def distilgpt2() -> None:
@@ -73,4 +110,5 @@ if __name__ == "__main__":
     jaxnpu.torch_device.install("910B")
     print_machine("torch", "transformers")
     small_work()
+    one_token()
     distilgpt2()
