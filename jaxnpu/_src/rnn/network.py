@@ -8,7 +8,7 @@ A state here has all layers and directions: each of its parts is [L D, B, H].
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ from jaxnpu._src.rnn.reporting import reported
 from jaxnpu._src.rnn.rows import PackedShape, Tokens, replicated, take_rows
 from jaxnpu._src.rnn.schedule import lane_count, schedule
 from jaxnpu._src.rnn.weights import Architecture, Params, key_of
+
+_Tree = TypeVar("_Tree")
 
 
 @dataclass(frozen=True)
