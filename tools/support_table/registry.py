@@ -17,7 +17,7 @@ _ATEN_YAML = Path(torchgen.__file__).parent / "packaged/ATen/native/native_funct
 # Tensors that say where, which or how many, and so have a type of their own.
 _NOT_DATA = re.compile(
     "ind(ex|ices)|mask|condition|offset|repeats|lengths|found_inf|batch_sizes|sorter|tracker|bag_|steps"
-    "|target|scalars"
+    "|target|scalars|mean|rstd|invstd|count|sum_dy|total_weight|zero_point|scale"
 )
 
 Entry = dict[str, Any]
@@ -28,10 +28,12 @@ class Kernel:
     """An overload that op-plugin implements.
 
     Attributes:
+      is_custom: whether it is one of `torch_npu`'s own operators, and none of PyTorch's.
       recipe: the YAML from which upstream's build writes the aclnn implementation, if it is not in C++.
     """
 
     schema: FunctionSchema
+    is_custom: bool
     has_aclnn: bool
     has_legacy: bool
     takes_tiles: bool
@@ -56,6 +58,8 @@ class Kernel:
             for argument in self.schema.arguments.flat_non_out
             if str(argument.type) in ("Tensor", "Tensor[]") and not _NOT_DATA.search(argument.name)
         ]
+        if self.is_custom:  # their other tensors are often scales, tables and biases
+            return inputs[:1]
         return inputs or [argument.name for argument in self.schema.arguments.out[:1]]
 
 
@@ -91,6 +95,7 @@ def plugin_kernels(upstream: Path) -> dict[str, Kernel]:
         for entry in sections["custom"] + sections["official"]
         if _applies(entry.get("op_api")) or _applies(entry.get("acl_op"))
     }
+    custom = {_overload(entry) for entry in sections["custom"]}
     kernels = {}
     for overload, entry in entries.items():
         recipe = entry.get("gen_opapi")
@@ -98,6 +103,7 @@ def plugin_kernels(upstream: Path) -> dict[str, Kernel]:
             recipe = entries[recipe["structured_inherit"]]["gen_opapi"]
         kernels[overload] = Kernel(
             FunctionSchema.parse(entry["func"]),
+            is_custom=overload in custom,
             has_aclnn=_applies(entry.get("op_api")),
             has_legacy=_applies(entry.get("acl_op")),
             takes_tiles=_applies(entry.get("internal_format_opapi")),
