@@ -40,5 +40,7 @@ from ._src.io.save_load import save as save
 from ._src.placement.chips import Chip as Chip
 from ._src.quant.int4 import pack_int4 as pack_int4
 from ._src.quant.int4 import unpack_int4 as unpack_int4
+from ._src.support.lookup import Support as Support
+from ._src.support.query import supports as supports
 
 __version__: str

@@ -100,7 +100,7 @@ def rnn_calls(t):
 GROUPS = [tensor_calls, quant_calls, threefry_calls, philox_calls, rnn_calls]
 WITHOUT_JAX_WORK = {
     *("compare", "from_torch", "load", "save", "storage_sizes", "slice_plan", "choose_capacities"),
-    *("to_state_dict", "logical", "summary"),
+    *("to_state_dict", "logical", "summary", "supports"),
 }
 
 

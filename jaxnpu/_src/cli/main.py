@@ -16,6 +16,7 @@ from jaxnpu._src.cli.convert import convert
 from jaxnpu._src.cli.describe import explain, inspect
 from jaxnpu._src.cli.random import random
 from jaxnpu._src.cli.run import Program, run
+from jaxnpu._src.cli.supports import supports
 
 # Exit statuses.
 _BAD_INPUT = 2
@@ -53,7 +54,7 @@ def demo() -> None:
         print(line)
 
 
-for _command in (demo, explain, convert, inspect, compare, random):
+for _command in (demo, explain, convert, inspect, compare, random, supports):
     app.command()(_command)
 # What follows the name of the script is its own, even if it looks like an option.
 app.command(context_settings={"allow_interspersed_args": False})(run)

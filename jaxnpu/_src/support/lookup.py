@@ -1,14 +1,15 @@
 """The look-up, and its contract with the PyTorch device.
 
 An `overload` is exact and has no namespace: "add.Tensor", "mm", "npu_transpose". No function here raises
-for one that the table lacks. A `chip` is an `npu.Chip` or a name. All answers are cached.
+for one that the table lacks. A `chip` is an `npu.Chip`, whose `allow_internal_format` matters to
+convolutions, or a name, which means torch_npu's default for that setting. All answers are cached.
 """
 
 import functools
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from jaxnpu._src.placement.chips import Chip, ChipLike, chip_spec, parse_chip
+from jaxnpu._src.placement.chips import Chip, ChipLike, chip_spec
 from jaxnpu._src.support import table
 from jaxnpu._src.support.table import Checks, Row
 
@@ -55,7 +56,7 @@ def ask(
     An overload that PyTorch allocates for and hands to its `out` form gets that form's answer, as does a
     composite that is certain to reach one kernel. Other composites are "unknown": ask about their parts.
     """
-    chip = parse_chip(chip)
+    chip = as_it_starts(chip)
     jit_compile = jit_compile and chip_spec(chip).legacy
     row = table.row_of(overload)
     if row is None:
@@ -69,7 +70,7 @@ def ask(
         return Support("unknown", f"PyTorch splits {overload} into other operators, which decide", "")
     if row.allocates and jit_compile and dtype in ("complex64", "complex128"):
         return Support("refused", "no complex tensor can be allocated while jit_compile is on", _FACTORIES)
-    if _takes_legacy_path(row, tiled=tiled, jit_compile=jit_compile):
+    if _takes_legacy_path(row, chip, tiled=tiled, jit_compile=jit_compile):
         return _on_legacy_path(overload, row, dtype, chip)
     if tiled and row.route == "aclnn" and not row.takes_tiles:
         return Support("refused", f"{overload} has no kernel for tiled tensors", _ROUTES)
@@ -77,7 +78,16 @@ def ask(
     return _on_aclnn_path(overload, checks, dtype, chip, rank)
 
 
-def _takes_legacy_path(row: Row, *, tiled: bool, jit_compile: bool) -> bool:
+def as_it_starts(chip: ChipLike) -> Chip:
+    """Gives a chip that is only named the setting with which torch_npu starts on it."""
+    if isinstance(chip, Chip):
+        return chip
+    return Chip(chip, allow_internal_format=chip_spec(Chip(chip)).internal_by_default)
+
+
+def _takes_legacy_path(row: Row, chip: Chip, *, tiled: bool, jit_compile: bool) -> bool:
+    if row.prefers_legacy and chip.allow_internal_format:
+        return True
     if row.route == "both":
         return jit_compile or (tiled and not row.takes_tiles)
     return row.route == "legacy"

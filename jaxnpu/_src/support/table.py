@@ -55,6 +55,7 @@ class Row:
       plain: the checks by chip, for plain formats. `tiled` has those for a tiled weight.
       through: the overload that answers for this one, which has no kernel of its own.
       allocates: whether this is one of the factories that all others end in.
+      prefers_legacy: whether it takes its legacy kernel while `allow_internal_format` is on.
     """
 
     route: str
@@ -64,6 +65,7 @@ class Row:
     tiled: dict[str, Checks]
     through: str | None = None
     allocates: bool = False
+    prefers_legacy: bool = False
 
 
 def _read(name: str) -> str:
@@ -128,6 +130,7 @@ def _with_fact(row: Row, fact: dict[str, Any]) -> Row:
         data=tuple(fact["data"].split()) if "data" in fact else row.data,
         through=fact.get("through", row.through),
         allocates=fact.get("allocates", row.allocates),
+        prefers_legacy=fact.get("prefers_legacy", row.prefers_legacy),
     )
     if "otherwise" not in fact:
         return row
