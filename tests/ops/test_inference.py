@@ -170,6 +170,12 @@ def test_scaled_masked_softmax_sets_hidden_places_to_minus_10000():
     assert (npu.ops.scaled_masked_softmax(x, mask) == 1 / 32).all()
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, jnp.asarray])
+def test_a_fixed_triangle_takes_the_place_of_the_mask(wrap):
+    weights = npu.ops.scaled_masked_softmax(wrap(np.zeros((32, 32), "f4")), some_hidden(32, 32), 1, True)
+    np.testing.assert_allclose(weights, np.tri(32) / np.arange(1, 33)[:, None], rtol=1e-6)
+
+
 def test_scaled_masked_softmax_scales_float16_in_float16():
     x = 20 * normal(1, 1, 3, 5, dtype="float16")
     shown = np.zeros(x.shape, bool)
@@ -229,7 +235,7 @@ LSE = np.zeros(3, np.float32)
             "mask must have shape",
         ),
         (lambda: npu.ops.scaled_masked_softmax(X, X), TypeError, "mask must be bool"),
-        (lambda: npu.ops.scaled_masked_softmax(X, X > 0, 1, True), ValueError, "must be False"),
+        (lambda: npu.ops.scaled_masked_softmax(X, X > 0, 1, True, chip="950"), ValueError, "must be False"),
     ],
 )
 def test_bad_calls_of_the_other_operators(call, error, message):

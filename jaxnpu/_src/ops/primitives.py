@@ -57,6 +57,13 @@ def sigmoid(x: AnyArray) -> AnyArray:
     return jax_only().sigmoid(x) if is_jax(x) else 1 / (1 + np.exp(-x))
 
 
+def softmax(logits: AnyArray) -> AnyArray:
+    """Along the last axis."""
+    largest = without_gradient(logits).max(axis=-1, keepdims=True, initial=-np.inf)
+    exponentials = namespace(logits).exp(logits - largest)
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
+
+
 def without_gradient(x: AnyArray) -> AnyArray:
     return jax_only().stop_gradient(x) if is_jax(x) else x
 

@@ -5,7 +5,7 @@ import numpy as np
 from jaxnpu._src.ops.arguments import Array, Arrays
 from jaxnpu._src.ops.calls import operator
 from jaxnpu._src.ops.checks import FLOATS, check_choice, check_rank, check_shape, check_type
-from jaxnpu._src.ops.primitives import namespace, narrowed, rounded, widened, without_gradient
+from jaxnpu._src.ops.primitives import namespace, narrowed, rounded, softmax, widened, without_gradient
 from jaxnpu._src.placement.chips import DEFAULT_CHIP, ChipLike, chip_spec, parse_chip
 
 _HIDDEN_SCORE = np.float32(-10000)
@@ -30,8 +30,10 @@ def scaled_masked_softmax(
         takes [B, N, Sq, Skv] with any Skv up to 8192.
       mask: booleans that broadcast to `x`, where True hides. On the 950, [B or 1, N or 1, Sq, Skv].
       scale: the factor on the scores.
-      fixed_triu_mask: must be False, as upstream.
-      chip: the chip whose limits on the shapes to follow.
+      fixed_triu_mask: whether to hide the places above the diagonal, and not those of `mask`. The 950 refuses
+        it. torch_npu's manual calls it unfinished, but MindSpeed passes it for causal attention; the rule is
+        that of the reference in torch_npu's test.
+      chip: the chip whose limits to follow.
 
     Returns:
       An array as `x`.
@@ -45,20 +47,21 @@ def scaled_masked_softmax(
     """
     check_type(x, "x", FLOATS)
     check_type(mask, "mask", ("bool",))
-    check_choice(fixed_triu_mask, "fixed_triu_mask", [False])
     if chip_spec(parse_chip(chip)).legacy:
         _check_legacy_shapes(x, mask)
     else:
+        check_choice(fixed_triu_mask, "on the 950, fixed_triu_mask", [False])
         _check_shapes_on_950(x, mask)
+    xp = namespace(x)
+    if fixed_triu_mask:
+        mask = ~xp.tri(*x.shape[-2:], dtype=bool)
 
     if x.dtype == np.float16:
         scores = rounded(widened(x) * np.float32(np.float16(scale)), x.dtype)
     else:
         scores = widened(x) * np.float32(scale)
-    xp = namespace(x)
     scores = xp.where(xp.broadcast_to(mask, x.shape), _HIDDEN_SCORE, scores)
-    weights = xp.exp(scores - without_gradient(scores.max(axis=-1, keepdims=True)))
-    return narrowed(weights / weights.sum(axis=-1, keepdims=True), x.dtype)
+    return narrowed(softmax(scores), x.dtype)
 
 
 @operator

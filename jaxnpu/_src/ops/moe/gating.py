@@ -12,6 +12,7 @@ from jaxnpu._src.ops.primitives import (
     narrowed,
     rounded,
     sigmoid,
+    softmax,
     spread,
     unwritten_unless,
     widened,
@@ -58,7 +59,7 @@ def moe_gating_top_k_softmax(
         check_shape(finished, "finished", token_shape)
     xp = namespace(x)
 
-    scores = _softmax(widened(x))
+    scores = softmax(widened(x))
     if x.dtype == np.float16 and not _ranks_in_float32(expert_count, k):
         scores = rounded(scores, x.dtype)
     experts = _places_of_largest(scores, k)
@@ -139,7 +140,7 @@ def moe_gating_top_k(
     scores_a_group = 2 if group_select_mode == _BY_TWO_LARGEST else 1
     _check_groups(x.shape[1], k, k_group, group_count, scores_a_group)
 
-    scores = sigmoid(widened(x)) if norm_type == _SIGMOID else _softmax(widened(x))
+    scores = sigmoid(widened(x)) if norm_type == _SIGMOID else softmax(widened(x))
     merits = without_gradient(scores if bias is None else scores + spread(bias, x))
     if k_group < group_count:
         merits = _within_best_groups(merits, k_group, group_count, scores_a_group)
@@ -175,12 +176,6 @@ def _within_best_groups(merits: Array, k_group: int, group_count: int, scores_a_
     best_groups = _places_of_largest(group_merits, k_group)
     is_best = (best_groups[:, None, :] == xp.arange(group_count)[None, :, None]).any(axis=-1)
     return xp.where(is_best[..., None], grouped, np.float32(-np.inf)).reshape(merits.shape)
-
-
-def _softmax(logits: Array) -> Array:
-    largest = without_gradient(logits).max(axis=-1, keepdims=True, initial=-np.inf)
-    exponentials = namespace(logits).exp(logits - largest)
-    return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
 def _places_of_largest(scores: Array, count: int) -> Array:
