@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxnpu import ops
-from jaxnpu._src.torch_device.fused import attention, inference, products, quantisers, recurrent
+from jaxnpu._src.torch_device.fused import attention, experts, inference, products, quantisers, recurrent
 from jaxnpu._src.torch_device.fused.rows import Fused
 
 
@@ -106,7 +106,9 @@ FUSED = (
     # Experts
     Fused(ops.moe_gating_top_k_softmax),
     Fused(ops.moe_gating_top_k, differentiable=(0,)),
-    Fused(ops.moe_init_routing_v2, int64=(2,)),
+    Fused(
+        ops.moe_init_routing_v2, int64=(2,), prepare=experts.prepare_routing, finish=experts.finish_routing
+    ),
     Fused(ops.moe_token_permute, differentiable=(0,)),
     Fused(ops.moe_token_unpermute, differentiable=(0,)),
     # Recurrent layers
