@@ -71,6 +71,16 @@ def test_the_operator_is_the_function_and_compiles_nothing(case):
             assert compiled == []
 
 
+def test_the_operators_with_a_backward_pass_are_those_of_upstreams_derivatives_yaml():
+    """The next test goes by the table, so it would follow a wrong row."""
+    assert {row.name.removeprefix("npu_") for row in FUSED if row.differentiable} == {
+        *("rms_norm", "swiglu", "fast_gelu", "rotary_mul"),
+        *("fusion_attention", "fusion_attention_v3", "scaled_masked_softmax"),
+        *("moe_gating_top_k", "moe_token_permute", "moe_token_unpermute"),
+        *("lstm", "lstm_cell", "gru"),
+    }
+
+
 # torch_npu drops a part of the gradient of these two, which `test_fused_recurrent.py` tests.
 WITH_GRADIENTS = [case for case in CASES if case.gradients and case.function.__name__ not in ("lstm", "gru")]
 

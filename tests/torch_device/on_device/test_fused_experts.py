@@ -20,6 +20,11 @@ def route(dtype=torch.float16, **options):
     return torch_npu.npu_moe_init_routing_v2(tokens, experts, expert_num=3, **options)
 
 
+def test_counts_are_int64_as_a_group_list_must_be():
+    _, _, counts, _ = route(expert_tokens_num_flag=True, expert_tokens_num_type=1)
+    assert (counts.tolist(), counts.dtype) == ([1, 1, 2], torch.int64)
+
+
 @pytest.mark.chips("310P")
 def test_the_310p_writes_cumulative_counts_in_int32_without_being_asked():
     rows, places, counts, last = route(active_expert_range=[0, 3])
