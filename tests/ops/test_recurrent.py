@@ -68,3 +68,12 @@ MASKED = LSTM | {"flag_seq": True}
 def test_bad_calls(name, arguments, error, message):
     with pytest.raises(error, match=message):
         getattr(npu.ops, name)(**arguments)
+
+
+@pytest.mark.parametrize(("function", "arguments"), [(npu.ops.lstm, LSTM), (npu.ops.gru, GRU)])
+@pytest.mark.parametrize("unread", [{"num_layers": 2}, {"dropout": 0.5}, {"batch_first": True}])
+def test_an_argument_that_the_card_ignores_draws_a_warning(function, arguments, unread):
+    ((name, value),) = unread.items()
+    with pytest.warns(UserWarning, match=f"ignores {name}={value}"):
+        y, *_ = function(**arguments | unread)
+    assert_same_bits(y, function(**arguments)[0])

@@ -234,7 +234,7 @@ def _scatter(
     values = jnp.broadcast_to(values, picked_shape(request.view.shape, indices))
     if request.by_rows:
         values = _cut_into_blocks(values, c0=data.shape[-1])
-        if update == "set" and not _scatters_in_place(data.dtype):
+        if update == "set" and not scatters_in_place(data.dtype):
             matrix, _, row = index
             return moved_as_bits(_with_rows, data, values, where=(matrix, row))
     keywords = {"mode": "drop", "wrap_negative_indices": False, "unique_indices": request.rules.unique}
@@ -267,7 +267,7 @@ def _with_rows(tiles: jax.Array, rows: jax.Array, where: tuple[jax.Array, jax.Ar
     return jnp.where(source[..., None] >= 0, new, tiles)
 
 
-def _scatters_in_place(dtype: np.dtype) -> bool:
+def scatters_in_place(dtype: np.dtype) -> bool:
     """On a CPU, XLA scatters bfloat16 and float8 through a wider copy of everything."""
     is_narrow_float = is_float(dtype) and element_type(dtype).carrier is not None
     return not (is_narrow_float and jax.default_backend() == "cpu")
@@ -279,7 +279,7 @@ def is_small_box(data: jax.Array, descriptor: Descriptor, box: Box) -> bool:
     has_gaps = box.extent != box.sizes
     if not lies_in_matrices or has_gaps or not _suits_indexing(data):
         return False
-    too_few = _FEW_ELEMENTS if _scatters_in_place(data.dtype) else 0
+    too_few = _FEW_ELEMENTS if scatters_in_place(data.dtype) else 0
     return too_few < math.prod(box.sizes) <= descriptor.elements // _SHARE_OF_ROWS
 
 

@@ -9,6 +9,7 @@ from types import ModuleType
 import numpy as np
 
 from jaxnpu._src.base.arrays import is_jax, is_traced
+from jaxnpu._src.base.caller import warn
 from jaxnpu._src.ops.arguments import Array
 from jaxnpu._src.ops.calls import operator
 from jaxnpu._src.ops.checks import check_shape, check_type, known
@@ -17,6 +18,8 @@ from jaxnpu._src.ops.primitives import widened
 LSTM_GATES = 4
 _GRU_GATES = 3
 _TYPES = ("float16", "float32")
+# The arguments that the card does not read, with the values that ask for what it does anyway.
+UNREAD = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
 
 
 @operator
@@ -48,7 +51,8 @@ def lstm(
       bias: [4 H].
       seq_mask: with `flag_seq`, floats [T, B, H] of 0 and 1. Where it is 0, y is 0 and the state stays.
       h, c: the initial state, each [1, B, H] or [B, H].
-      has_biases, num_layers, dropout, bidirectional, batch_first: the card does not read these.
+      has_biases, num_layers, dropout, bidirectional, batch_first: the card does not read these. A value
+        that asks for more than one plain layer draws a warning.
       train: whether to write the last five results.
       flag_seq: whether to read `seq_mask`.
       direction: whether to run from the last step to the first.
@@ -66,6 +70,7 @@ def lstm(
     >>> c.ravel().tolist()
     [0.5, 0.25, 0.125]
     """
+    _warn_of_unread("lstm", has_biases, num_layers, dropout, bidirectional, batch_first)
     _check_types(input=input, weight=weight, bias=bias, h=h, c=c)
     check_shape(input, "input", ["T", "B", "I"])
     steps, batch, features = input.shape
@@ -81,6 +86,13 @@ def lstm(
     mask = seq_mask if flag_seq else None
     results = _scans().lstm(input, state, weights, mask, reverse=bool(direction), writes_gates=bool(train))
     return _in_library_of(input, results)
+
+
+def _warn_of_unread(function: str, *given: float) -> None:
+    """`given` is in the order of `UNREAD`."""
+    for (name, harmless), value in zip(UNREAD.items(), given, strict=True):
+        if value != harmless:
+            warn(f"{function} ignores {name}={value}, as an NPU does; npu.rnn.{function} has whole networks")
 
 
 def check_mask_values(seq_mask: Array) -> None:
@@ -177,7 +189,7 @@ def gru(
       weight_input, weight_hidden: [I, 3 H] and [H, 3 H], which are PyTorch's transposed.
       bias_input, bias_hidden: each [3 H].
       seq_length: the card does not read this, so every sequence runs all T steps.
-      has_biases, num_layers, dropout, train, bidirectional, batch_first: nor these.
+      has_biases, num_layers, dropout, train, bidirectional, batch_first: nor these. It warns as `lstm` does.
 
     Returns:
       (y, h, update, reset, new, hidden_new), all [T, B, H] in the type of `bias_input`. `h` equals `y`. The
@@ -191,6 +203,7 @@ def gru(
     >>> y.ravel().tolist(), y.dtype.name
     ([0.5, 0.25, 0.125], 'float32')
     """
+    _warn_of_unread("gru", has_biases, num_layers, dropout, bidirectional, batch_first)
     _check_types(input=input, hx=hx, weight_input=weight_input, weight_hidden=weight_hidden)
     _check_types(bias_input=bias_input, bias_hidden=bias_hidden)
     check_shape(input, "input", ["T", "B", "I"])

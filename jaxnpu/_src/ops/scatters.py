@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 
 from jaxnpu._src.base.arrays import AnyArray, is_jax
-from jaxnpu._src.base.dtypes import element_type, is_float
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.core.inputs import INT32_INDICES
+from jaxnpu._src.core.tiles import scatters_in_place
 from jaxnpu._src.ops.stored import Index
 from jaxnpu._src.placement.buffers import placement_of
 
@@ -34,7 +34,7 @@ def into_array(
         return array.reshape(shape).at[index].set(values, **_DROPPING).reshape(array.shape)
 
     positions = tuple(None if isinstance(part, slice) else part for part in index)
-    write = _written_as_bits if _scatter_would_widen(array.dtype) else _scattered
+    write = _scattered if scatters_in_place(array.dtype) else _written_as_bits
     return write(array, shape, positions, values)
 
 
@@ -72,12 +72,6 @@ def _dropped_unless(keep: AnyArray | None, index: Index, shape: Shape) -> Index:
     if keep is None:
         return index
     return (jnp.where(keep, index[0], shape[0]), *index[1:])
-
-
-def _scatter_would_widen(dtype: np.dtype) -> bool:
-    """On a CPU, XLA scatters bfloat16 and float8 through a wider copy of everything."""
-    is_narrow_float = is_float(dtype) and element_type(dtype).carrier is not None
-    return is_narrow_float and jax.default_backend() == "cpu"
 
 
 def _picks_whole_windows(index: Index) -> bool:

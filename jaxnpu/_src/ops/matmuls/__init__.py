@@ -1,1 +1,1 @@
-"""Matrix products, plain, quantised and grouped. `products.py` lists the operators."""
+"""Matrix products, plain, quantised and grouped."""

@@ -17,8 +17,6 @@ from jaxnpu._src.torch_device.fused.rows import Arguments
 from jaxnpu._src.torch_device.padded import Axes
 from jaxnpu._src.torch_device.record import warn
 
-# The arguments that the card does not read, with the values that ask for what it does anyway.
-_UNREAD = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
 _UNREAD_TENSOR = ()  # stands in for one, whose shape would otherwise be part of a program
 
 
@@ -77,7 +75,7 @@ def run_lstm(arguments: Arguments) -> tuple[Tensor, ...]:
     axes = {"input": Axes.STEPS_AND_BATCH, "seq_mask": Axes.STEPS_AND_BATCH, "h": Axes.BATCH, "c": Axes.BATCH}
     of_gates = Format.FRACTAL_NZ if arguments["train"] else Format.ND
     formats = [_format_of(x)] * 3 + [of_gates] * 5
-    results = _run(recurrent.lstm, arguments | _UNREAD | mask, axes, formats, with_gradient=3)
+    results = _run(recurrent.lstm, arguments | recurrent.UNREAD | mask, axes, formats, with_gradient=3)
     if results[0].grad_fn:
         results[0].grad_fn.register_prehook(functools.partial(_as_on_the_card, "npu_lstm"))
         if arguments["flag_seq"] or arguments["direction"] or not arguments["train"]:
@@ -93,7 +91,7 @@ def run_lstm_cell(arguments: Arguments) -> tuple[Tensor, ...]:
 
 def run_gru(arguments: Arguments) -> tuple[Tensor, ...]:
     _warn_of_unread("npu_gru", arguments)
-    unread = _UNREAD | {"seq_length": _UNREAD_TENSOR, "train": True}
+    unread = recurrent.UNREAD | {"seq_length": _UNREAD_TENSOR, "train": True}
     axes = {"input": Axes.STEPS_AND_BATCH, "hx": Axes.BATCH}
     formats = [Format.FRACTAL_NZ, Format.ND] + [Format.FRACTAL_NZ] * 4
     results = _run(recurrent.gru, arguments | unread, axes, formats, with_gradient=2)
@@ -103,7 +101,7 @@ def run_gru(arguments: Arguments) -> tuple[Tensor, ...]:
 
 
 def _warn_of_unread(operator: str, arguments: Arguments) -> None:
-    for name, value in _UNREAD.items():
+    for name, value in recurrent.UNREAD.items():
         if arguments[name] != value:
             warn(f"{operator} ignores {name}={arguments[name]}, as on an NPU")
 
