@@ -58,6 +58,21 @@ sys.exit(7)
     assert printed.count("float64") == 1
 
 
+def test_the_report_lists_the_ten_casts_that_wrote_the_most():
+    """Line n casts n tiles of 1,024 bytes once, except that line 2 casts one tile twice."""
+    lines = [
+        "import torch, torch_npu",
+        "for _ in 'ab': torch_npu.npu_format_cast(torch.ones(16, 16).npu(), 29)",
+    ]
+    lines += [f"torch_npu.npu_format_cast(torch.ones({16 * n}, 16).npu(), 29)" for n in range(3, 14)]
+    Path("casts.py").write_text("\n".join(lines))
+    printed = run_installed("run --chip 910B casts.py")
+    assert "format casts: 13, which wrote 92,160 bytes" in printed
+    listed = [line.strip() for line in printed.splitlines() if "casts.py:" in line]
+    assert listed == [f"casts.py:{n}: 1 x ND to FRACTAL_NZ, {1024 * n:,} bytes" for n in range(13, 3, -1)]
+    assert "and 2 smaller ones" in printed
+
+
 def test_strict_mode_and_a_module():
     Path("job.py").write_text(
         "import torch\nprint(torch.zeros(2, device='npu').T.clone())\ntorch.ones(2).npu().cos()"

@@ -99,15 +99,14 @@ def run_on_cpu(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     call = _Call(signature, given)
 
     lowered = {name: call.lowered(name, value) for name, value in given.items()}
-    draws = signature.is_random and given.get("training") is not False
     if signature.is_random:
-        lowered["generator"] = generators.stand_in_for(given.get("generator")) if draws else None
+        lowered["generator"] = generators.stand_in_for(given.get("generator"))
     positional = [lowered.pop(name) for name in signature.arguments[: len(args)]]
     try:
         results = operator(*positional, **lowered)
     finally:  # a kernel may have resized an output before it failed
         call.store_writes()
-    if draws:
+    if signature.is_random:  # even with training=False, as a card's rrelu does
         generators.step_past_unknown(signature.name, given.get("generator"))
 
     call.follow_resizes()

@@ -116,6 +116,12 @@ def test_the_devices_quirks_are_followed_with_a_warning():
         npu_format_cast(x.view(torch.int8), 29)
 
 
+def test_what_is_computed_from_a_guess_is_a_guess():
+    guess = npu_format_cast(X.npu(), 29).sin()
+    with pytest.warns(UserWarning, match="a guess"):
+        get_npu_format(guess.cos())
+
+
 @pytest.mark.chips("950")
 def test_the_950_has_its_own_casts():
     tiled = npu_format_cast(torch.ones(32, 32).npu(), 29)

@@ -110,6 +110,13 @@ def test_a_checkpoint_keeps_formats_and_sharing(zipped, tmp_path):
     assert not zipped or np.array_equal(npu.load(path)["t"].data, nz_by_formula(X.numpy(), 16))
 
 
+def test_the_clone_of_a_storage_keeps_its_format():
+    storage = tiled().untyped_storage().clone()
+    same = torch.empty(0, device="npu").set_(storage, 0, X.shape, X.stride())
+    assert get_npu_format(same) == Format.FRACTAL_NZ
+    assert torch.equal(same.cpu(), X)
+
+
 def test_copies_of_objects_keep_the_tiles():
     for same in (copy.deepcopy(tiled()), pickle.loads(pickle.dumps(tiled()))):
         assert np.array_equal(stored(same), nz_by_formula(X.numpy(), 16).ravel())

@@ -1,11 +1,13 @@
 """What the device promises to threads."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
 from torch_npu import npu_format_cast
+
+from jaxnpu._src.torch_device.turns import TURN
 
 THREADS = 4
 
@@ -54,6 +56,20 @@ def test_threads_share_out_the_draws_that_one_would_make(dtype):
     assert torch.equal(torch.npu.get_rng_state(), after)
 
 
+def test_a_generator_is_not_set_in_the_middle_of_another_threads_draw():
+    seeded, moved, restored = generators = [torch.Generator("npu").manual_seed(1) for _ in range(3)]
+    state = torch.Generator("npu").manual_seed(3).set_offset(4).get_state()
+
+    def states():
+        return [(generator.initial_seed(), generator.get_offset()) for generator in generators]
+
+    with ThreadPoolExecutor(3) as threads, TURN:  # as a draw holds it
+        calls = [(seeded.manual_seed, 2), (moved.set_offset, 8), (restored.set_state, state)]
+        wait([threads.submit(*call) for call in calls], timeout=0.1)  # a chance to jump the queue
+        assert states() == [(1, 0)] * 3
+    assert states() == [(2, 0), (1, 8), (3, 4)]
+
+
 @pytest.mark.filterwarnings("ignore:the values of")
 def test_draws_that_are_not_known_leave_the_cpus_generator_to_other_threads():
     x = torch.ones(1, 4, 4, dtype=torch.float64, device="npu")
@@ -71,6 +87,15 @@ def test_draws_that_are_not_known_leave_the_cpus_generator_to_other_threads():
     alone = draw(0)
     torch.manual_seed(0)
     assert in_threads(draw)[0] == alone
+
+
+def test_a_block_gives_back_the_stream_that_it_found():
+    outer = torch.npu.Stream()
+    with torch.npu.stream(outer):
+        with torch.npu.stream(torch.npu.Stream()):
+            assert torch.npu.current_stream() is not outer
+        assert torch.npu.current_stream() is outer
+    assert torch.npu.current_stream() is torch.npu.default_stream()
 
 
 def test_each_thread_trains_and_has_a_stream_of_its_own():

@@ -1,6 +1,7 @@
 """Whole models, recurrent layers and random numbers, beside the CPU and jaxnpu's own functions."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -62,6 +63,18 @@ def test_recurrent_layers_and_their_gradients(kind):
     assert_trains_alike(model, loss)
 
 
+def test_a_layers_dropout_is_ignored_with_a_warning_only_in_training():
+    torch.manual_seed(0)
+    model = nn.GRU(2, 3, num_layers=2, dropout=0.5).requires_grad_(False).eval()
+    x = torch.randn(4, 1, 2)
+    expected = model(x)
+    with warnings.catch_warnings(action="error"):
+        evaluated = model.npu()(x.npu())
+    with pytest.warns(UserWarning, match="GRU ignores dropout"):
+        trained = model.train()(x.npu())
+    torch.testing.assert_close([evaluated, trained], [expected, expected], check_device=False)
+
+
 def test_the_sum_that_a_910b_printed():
     torch.manual_seed(0)
     total = torch.rand(98432, device="npu") + torch.rand(98432, device="npu")
@@ -105,6 +118,33 @@ def test_a_draw_that_no_source_fixes_repeats_and_advances():
     assert a == b != c
     assert (generators[0].get_offset(), isinstance(generators[0], torch.Generator)) == (12, True)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_generators_offset_wraps_around_at_64_bits():
+    generator = torch.Generator("npu").set_offset(2**64 - 4)
+    with pytest.warns(UserWarning, match="not the device's"):
+        torch.randperm(20, device="npu", generator=generator)  # which advances it by 12
+    assert generator.clone_state().get_offset() == 8
+
+
+@pytest.mark.parametrize("is_default", [True, False])
+def test_rrelu_moves_its_generator_even_in_evaluation(is_default):
+    """op-plugin's RReluWithNoiseKernelNpuOpApi.cpp reserves its draw without looking at `training`."""
+    generator = torch.npu.default_generators[0] if is_default else torch.Generator("npu")
+    generator.manual_seed(0)
+    x = torch.tensor([-4.0, 4.0]).npu()
+    with pytest.warns(UserWarning, match="later draws"):
+        y = torch.rrelu(x, 0.25, 0.75, training=False, generator=None if is_default else generator)
+    assert y.tolist() == [-2, 4]
+    assert generator.get_offset() > 0
+
+
+def test_a_dropout_that_no_source_fixes_still_drops_its_share():
+    torch.manual_seed(0)
+    with pytest.warns(UserWarning, match="not the device's"):
+        y = nn.functional.dropout(torch.ones(10_000, dtype=torch.float64, device="npu"), 0.2).cpu()
+    assert y.unique().tolist() == [0, 1.25]
+    assert (y == 0).sum().item() == pytest.approx(2000, abs=200)  # five standard deviations
 
 
 @pytest.mark.parametrize("reentrant", [True, False])
