@@ -170,6 +170,21 @@ def test_msprobes_special_cases():
         assert npu.compare(actual, expected, "msprobe").passed == passed
 
 
+@pytest.mark.parametrize(("dtype", "passed"), [(np.float16, True), (np.float32, False)])
+def test_msprobe_divides_by_the_epsilon_of_the_expected_side(dtype, passed):
+    """At zero, 2^-21 is under a thousandth of float16's epsilon, and four times float32's."""
+    actual = np.array([101, *[2**-21] * 1999], np.float16)
+    expected = np.array([100, *[0] * 1999], dtype)
+    assert npu.compare(actual, expected, "msprobe").passed == passed
+
+
+@pytest.mark.parametrize(("larger", "passed"), [(1_000_100.005, True), (1_000_100.015, False)])
+def test_torch_npus_error_is_relative_to_the_larger_side(larger, passed):
+    """The limit is 1e-4 of the larger value, which is 100.01. That of the smaller one would be 100."""
+    assert npu.compare([larger], [1e6], "torch_npu").passed == passed
+    assert npu.compare([1e6], [larger], "torch_npu").passed == passed
+
+
 def test_integers_must_equal_a_golden_that_was_saved_as_floats():
     assert not npu.compare(np.int32([100_001]), np.float64([100_000]))
     assert npu.compare(np.float32([100_001]), np.int32([100_000]), "cann_relative")

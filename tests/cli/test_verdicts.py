@@ -47,6 +47,15 @@ def test_sparse_tensors_and_other_items():
     }
 
 
+def test_the_picture_of_a_checkpoint_shows_the_first_tensor_that_failed():
+    np.savez("actual", a=X, b=np.triu(X), c=np.tril(X))
+    np.savez("expected", a=X, b=X, c=X)
+    run("compare actual.npz expected.npz --plot all.png", 1)
+    for name, is_shown in (("b", True), ("c", False)):
+        run(f"compare actual.npz expected.npz --only {name} --plot one.png", 1)
+        assert (Path("one.png").read_bytes() == Path("all.png").read_bytes()) == is_shown
+
+
 def test_only_prefers_a_name_to_a_pattern():
     npu.save("x.safetensors", {"w[0]": X, "w0": X})
     assert list(run("inspect x.safetensors --only w[0] --json")) == ["w[0]"]

@@ -48,6 +48,8 @@ PICKS = {"a slice": np.s_[3:4], "an array": np.array([3])}
         ("int32", 2, "power", -1, 0),
         ("int32", 8, "subtract", 0.5, 7),
         ("int32", -7, "divide", 2, -3),
+        ("int32", 8, "divide", 0, 2**31 - 1),  # an infinity, saturated
+        ("int32", -8, "divide", 0, -(2**31)),
         ("int32", 3 * BIG, "divide", 3, BIG),
         ("int32", BIG, "add", 2.0, BIG + 2),
         ("int32", BIG, "max", 0.5, BIG),

@@ -112,6 +112,12 @@ def test_summary():
     assert "<b>" not in table._repr_html_()
 
 
+def test_a_summary_calls_a_leaf_mostly_padding_only_past_half():
+    leaves = jax.eval_shape(lambda: [npu.zeros((1, channels, 2, 2), format="5HD") for channels in (7, 8)])
+    advice = [row.advice for row in npu.tree.summary(leaves).rows]
+    assert advice == ["mostly padding: the same storage holds (1, 16, 2, 2)", ""]
+
+
 def everything(seed):
     tree = jax.tree.map(lambda x: x + seed, params())
     return {

@@ -163,6 +163,12 @@ def test_a_flat_buffer_of_four_byte_elements():
     assert_same_bits(npu.to_logical(x.ravel(), "5HD", x.shape), x)
 
 
+def test_a_buffer_may_merge_its_batch_axes_as_atb_does():
+    x = labels((2, 3, 17, 20), np.float16)
+    for stated in ((6, 2, 2, 16, 16), (6, 2, 32, 16)):
+        assert_same_bits(npu.to_logical(nz_by_formula(x, 16).reshape(stated), "NZ", x.shape), x)
+
+
 def test_results_are_row_major_and_share_no_memory():
     x = np.asfortranarray(labels((2, 16, 4, 16)))
     for format in ("ND", "HWCN", "NZ"):
@@ -170,6 +176,13 @@ def test_results_are_row_major_and_share_no_memory():
             buffer = npu.to_physical(source, format)
             assert buffer.flags.c_contiguous
             assert not np.shares_memory(buffer, source)
+
+
+@pytest.mark.parametrize("format", ["ND", "NZ"])
+def test_pytorchs_results_share_no_memory_where_no_element_moves(format):
+    x = needs_torch().ones(16, 16)
+    npu.to_physical(x, format).zero_()
+    assert x.all()
 
 
 @pytest.mark.parametrize("name", [29, "29", "nz", " Fractal_NZ ", "ACL_FORMAT_FRACTAL_NZ", np.int64(29)])

@@ -93,6 +93,14 @@ def test_sharded_pytorch(tmp_path):
         assert file.metadata()["format"] == "pt"
 
 
+def test_what_a_shard_leaves_out_is_named(tmp_path):
+    torch = needs_torch()
+    torch.save({"a": torch.tensor(X), "epoch": 3}, tmp_path / "pytorch_model-00001-of-00002.bin")
+    torch.save({"b": torch.eye(2).to_sparse()}, tmp_path / "pytorch_model-00002-of-00002.bin")
+    with pytest.warns(UserWarning, match="'b' is left out.*'epoch'"):
+        assert_tensors_equal(npu.load(tmp_path), {"a": X})
+
+
 def test_a_missing_shard(tmp_path):
     safetensors.numpy.save_file({"a": X}, tmp_path / "model-00001-of-00002.safetensors")
     with pytest.raises(ValueError, match="shard 2 is missing"):

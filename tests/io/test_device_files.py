@@ -140,6 +140,13 @@ def test_atb(load):
             load(data, **options)
 
 
+def test_atbs_data_starts_at_the_offset_in_its_header(load):
+    header = b"$Version=1.0\nformat=2\ndtype=1\ndims=15,17\n$Object.data=6,510\n$End=1\n"
+    assert_same_bits(load(header + b"before" + X.tobytes()), X)
+    with pytest.raises(ValueError, match="510 bytes at 6"):
+        load(header + X.tobytes())
+
+
 def test_one_number_in_msprobes_name_is_a_count(load):
     x = labels((2, 3, 4, 5), np.float16)
     tiles, name = channels_by_formula(x), "x.output.0.640.float16.NC1HWC0.bin"

@@ -79,6 +79,22 @@ def test_resize_casts_as_the_chip_does():
     assert [npu.resize(t, t.shape, chip=chip).format.name for chip in ("910B", "910A")] == ["ND", "NCHW"]
 
 
+@pytest.mark.parametrize(("matrix", "format"), [((16, 32), "FRACTAL_NZ"), ((15, 32), "ND"), ((16, 31), "ND")])
+def test_the_clone_of_a_later_matrix_stays_tiled_only_if_neither_axis_is_padded(matrix, format):
+    """The rule is that of torch_npu/csrc/framework/contiguous/ReshapeOpt.cpp."""
+    clone = jax.eval_shape(lambda: npu.clone(npu.zeros((2, *matrix), format="NZ")[1]))
+    assert clone.format.name == format
+
+
+def test_an_nhwc_storage_grows_only_to_four_axes_from_its_start():
+    t = npu.zeros((2, 1, 1, 3), format="NHWC")
+    grown = npu.resize(t, (3, 1, 1, 3))
+    assert (grown.format.name, grown.storage_sizes) == ("NHWC", (3, 1, 1, 3))
+    for view, shape in ((t, (9,)), (t[1:], (3, 1, 1, 3))):
+        with pytest.raises(ValueError, match="only to 4 axes at offset 0"):
+            npu.resize(view, shape)
+
+
 def test_concatenate_skips_only_an_empty_vector():
     rest = npu.zeros((2, 3))
     assert npu.concatenate([npu.zeros((0, 3), format="NZ"), rest]).format.name == "FRACTAL_NZ"

@@ -275,6 +275,12 @@ def test_dropout_between_layers_whatever_the_layout():
         close(rnn.pad_packed_sequence(y)[0], expected * (np.arange(6)[:, None] < [2, 6, 3])[..., None])
 
 
+def test_dropping_everything_gives_the_layer_below_a_gradient_of_zero():
+    params = rnn.init_gru(KEY, 3, 4, num_layers=2)
+    gradient = jax.grad(lambda x: rnn.gru(params, x, dropout=1.0, key=KEY)[0].sum())(X)
+    np.testing.assert_array_equal(gradient, np.zeros_like(X))
+
+
 def test_flax_3746_two_biases():
     params = jax.tree.map(lambda w: jnp.full_like(w, 0.5), rnn.init_lstm(KEY, 1, 1))
     packed = rnn.pack_sequence([[[1.0], [2.0], [3.0]], [[4.0], [5.0]], [[6.0]]])

@@ -141,6 +141,14 @@ def test_layout_invariance_of_packed_batches_lengths_and_generators():
         testing.assert_layout_invariant(lambda p: p.data.sum(), packed)
 
 
+def test_a_layout_includes_the_views_strides_and_offset():
+    t = npu.ones((2, 2))
+    for actual, expected, message in [(t[1], t[0], "offset is 2, not 0"), (t.T, t, r"strides is \(1, 2\)")]:
+        testing.assert_tensors_equal(actual, expected)
+        with pytest.raises(AssertionError, match=message):
+            testing.assert_tensors_equal(actual, expected, check_layout=True)
+
+
 def test_a_lost_layout_and_tolerances():
     t = npu.ones((5, 20), format="NZ")
     with pytest.raises(AssertionError, match="format is ND, not FRACTAL_NZ"):

@@ -91,6 +91,11 @@ def test_preserved_strides_are_pytorchs():
         assert strides.preserved_strides(view) == torch.empty_like(base.as_strided(*view)).stride(), view
 
 
+def test_an_axis_with_no_elements_counts_as_one_in_new_strides():
+    peer = needs_torch().zeros(2, 0, 3)
+    assert npu.empty_like(npu.zeros((2, 0, 3))).strides == peer.stride() == (3, 3, 1)
+
+
 def places(view):
     return [view.offset + int(np.dot(i, view.strides)) for i in itertools.product(*map(range, view.shape))]
 

@@ -141,6 +141,12 @@ def test_plans_that_do_not_fit():
         npu.random.uniform(KEY, (5,), window=plan[1])
 
 
+def test_a_block_with_the_right_ends_may_not_repeat_elements():
+    block = npu.random.SliceState(shape=(2, 2), strides=(0, 3), offset=0)  # the elements 0, 3, 0 and 3
+    with pytest.raises(ValueError, match="overlaps"):
+        npu.random.bits(KEY, (4,), plan=[block])
+
+
 def test_refusals():
     for key in (jax.random.key(0, impl="rbg"), jax.random.split(KEY), 0, jax.random.PRNGKey(0, impl="rbg")):
         with pytest.raises(TypeError, match="threefry"):
