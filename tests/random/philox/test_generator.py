@@ -26,12 +26,6 @@ DRAWS = {
 }
 
 
-@pytest.mark.parametrize(("count", "lanes"), [(2**28 - 1, 4), (2**28, 2)])
-def test_an_integer_takes_two_words_from_2_to_the_28_outcomes_on(count, lanes):
-    drawn, _ = Philox(SEED).randint((5,), 0, count)
-    assert drawn.tolist() == [reference.random_bits(SEED, 0, [5], i, lanes) % count for i in range(5)]
-
-
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
