@@ -38,6 +38,8 @@ _WIDEST_VECTOR = 8  # elements that one thread of the 950's dropout serves at a 
 @contextlib.contextmanager
 def _planning() -> Iterator[None]:
     """The rules refuse what no source fixes, and bad arguments. The CPU's kernel then tells which it was."""
+    if SETTINGS.chip.jit_compile:
+        raise UnknownDrawError("with jit_compile on, the legacy kernels draw")
     try:
         with jax.enable_x64():
             yield

@@ -100,6 +100,7 @@ class Generator(torch.Generator, metaclass=_AnyGenerator):
 
 
 DEFAULT = NpuGenerator()
+DEFAULT.seed()  # as in torch_npu, only a generator that a program makes starts from the constant
 
 
 def generator_of(given: torch.Generator | None) -> NpuGenerator:

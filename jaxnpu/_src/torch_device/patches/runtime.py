@@ -1,11 +1,14 @@
 """Printing, profiling, generators, modules, and the parts of PyTorch that the device refuses."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.optim import Optimizer
 
 from jaxnpu._src.formats.ids import Format
+from jaxnpu._src.placement.chips import chip_spec
 from jaxnpu._src.torch_device import generators, memory
 from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.memory import is_npu
@@ -64,6 +67,12 @@ def _tile(weights: list[torch.Tensor | None], format: Format) -> None:
             weight.data = operators.npu_format_cast(weight.data, format)
 
 
+def _foreach_devices(original: Original) -> list[str]:
+    """torch_npu lets optimisers choose the `_foreach` operators only from the 910B on (utils/_optim.py)."""
+    has_foreach = chip_spec(SETTINGS.chip).aclnn_cast
+    return [name for name in original() if name != "npu" or has_foreach]
+
+
 def _without_hccl(original: Original, backend: object = None, *args: Any, **kwargs: Any) -> Any:
     if "hccl" in str(backend).lower():
         raise NotImplementedError("HCCL is not modelled: there is one npu device, in one process")
@@ -87,6 +96,7 @@ def apply() -> None:
     wrap(torch.Tensor, "type", _type)
     wrap(torch.Tensor, "record_stream", _record_stream)
     wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
+    wrap(sys.modules[Optimizer.__module__], "_get_foreach_kernels_supported_devices", _foreach_devices)
     if torch.distributed.is_available():
         wrap(torch.distributed, "init_process_group", _without_hccl)
     for name in ("npu", "to"):

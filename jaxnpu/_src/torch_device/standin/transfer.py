@@ -10,6 +10,8 @@ from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.patches.wrapping import FACTORIES, NEW_METHODS, DeviceContext, wrap
 from jaxnpu._src.torch_device.standin import device, streams, tensor_types
 
+_RARER_FACTORIES = ("bartlett_window", "blackman_window", "kaiser_window", "range")
+
 
 def _renamed(value: Any) -> Any:
     """An argument with the npu device wherever it names a CUDA device."""
@@ -26,8 +28,10 @@ def _on_npu(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def transfer_to_npu() -> None:
-    for name in (*FACTORIES, "load", "set_default_device"):
+    for name in (*FACTORIES, *_RARER_FACTORIES, "load", "set_default_device"):
         wrap(torch, name, _on_npu)
+    for name in ("fftfreq", "rfftfreq"):
+        wrap(torch.fft, name, _on_npu)
     for name in ("to", "to_empty"):
         wrap(torch.nn.Module, name, _on_npu)
     for name in ("to", *NEW_METHODS):
@@ -43,3 +47,4 @@ def transfer_to_npu() -> None:
         setattr(torch.cuda, name, value)
         if callable(value) and name.islower():  # a wrapper would spoil a class for `isinstance`
             wrap(torch.cuda, name, _on_npu)
+    torch.cuda.DoubleTensor = torch.npu.FloatTensor  # as in torch_npu, which avoids float64
