@@ -29,7 +29,7 @@ def caller(*libraries: str) -> tuple[int, str]:
     return level, f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def warn(message: str, *libraries: str) -> None:
+def warn(message: str, *libraries: str, category: type[NpuWarning] = NpuWarning) -> None:
     """Issues an `NpuWarning` at the user's line, which is outside the folders `libraries` too."""
     level, _ = caller(*libraries)
-    warnings.warn(message, NpuWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

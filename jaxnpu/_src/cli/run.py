@@ -1,9 +1,11 @@
 """`jaxnpu run`."""
 
+import atexit
+import os
 import runpy
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Argument, Option
 
@@ -29,17 +31,43 @@ def run(
     ],
     chip: Annotated[str, Option(metavar="NAME", help="The chip to model.")] = "910B",
     strict: Annotated[bool, Option("--strict", help="Raise where an operator is not modelled.")] = False,
+    refusals: Annotated[
+        str, Option(metavar="HOW", help="Meet a call that the card would refuse by: warn, error or ignore.")
+    ] = "warn",
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the report there, as JSON.")
+    ] = None,
     module: Annotated[bool, Option("-m", help="Run a module, as python -m does.")] = False,
 ) -> None:
     """Run a torch_npu program with no card. The exit status is the program's."""
     from jaxnpu._src.torch_device.install import install
     from jaxnpu._src.torch_device.record import keep_warnings_for_the_report
+    from jaxnpu._src.torch_device.settings import Refusals
 
     if not module and not Path(program[0]).exists():
         raise FileNotFoundError(f"there is no script {program[0]}; for a module, put -m before its name")
     try:
-        install(chip, strict=strict)
+        install(chip, strict=strict, refusals=cast(Refusals, refusals))  # which checks it
     except RuntimeError as error:
         raise ValueError(error) from None
+    if report:
+        _write_report_at_exit(report, Path(program[0]))
     keep_warnings_for_the_report()
     raise Program(program, module)
+
+
+def _write_report_at_exit(report: Path, script: Path) -> None:
+    from jaxnpu._src.torch_device.report import write_report
+
+    if report.exists() and script.exists() and report.samefile(script):
+        raise ValueError(f"the report would overwrite the script {script}; give --report another file")
+    path = report.absolute()  # the program may change its folder
+    # A bad path fails now and not after the run, and a run that is killed leaves no older run's report.
+    path.write_text("")
+    process = os.getpid()
+
+    def write() -> None:
+        if os.getpid() == process:  # a forked child inherits this function
+            write_report(path)
+
+    atexit.register(write)

@@ -12,7 +12,7 @@ from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.table import PLAIN_FORMATS
 
-_MOST_OPERATOR_AXES = 8
+MOST_OPERATOR_AXES = 8
 
 
 @dataclass(frozen=True)
@@ -154,8 +154,8 @@ def takes_legacy_path(chip: Chip, operation: str, *formats: Format) -> bool:
 def check_operator_rank(operation: str, *shapes: Shape) -> None:
     """Warns of what CANN's operators refuse. A view alone runs no operator, and may have more axes."""
     rank = max(map(len, shapes))
-    if rank > _MOST_OPERATOR_AXES:
+    if rank > MOST_OPERATOR_AXES:
         warn(
-            f"an NPU would refuse this {operation}: its operators take at most {_MOST_OPERATOR_AXES} axes, "
+            f"an NPU would refuse this {operation}: its operators take at most {MOST_OPERATOR_AXES} axes, "
             f"and this has {rank}; merge some axes first"
         )

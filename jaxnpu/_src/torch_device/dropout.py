@@ -69,8 +69,3 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     if p == 1:
         return x * 0
     return _Dropout.apply(x, p)
-
-
-def dropout_in_place(x: Tensor, p: float, train: bool) -> Tensor:
-    y = dropout(x, p, train)
-    return x if y is x else x.copy_(y)

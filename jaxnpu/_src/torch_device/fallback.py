@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from jaxnpu._src.torch_device import generators, internals, memory, moves
+from jaxnpu._src.placement.copies import place_transferred
+from jaxnpu._src.support import lookup
+from jaxnpu._src.torch_device import generators, internals, memory, moves, refusals
 from jaxnpu._src.torch_device.aliases import Aliases, write
 from jaxnpu._src.torch_device.buffers import buffer_of
 from jaxnpu._src.torch_device.internals import CPU, Operator
 from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.record import count_unmodelled
-from jaxnpu._src.torch_device.turns import in_turn
+from jaxnpu._src.torch_device.settings import SETTINGS
+from jaxnpu._src.torch_device.turns import TURN
 
 _MAY_STAY_ON_CPU = {"indices", "lengths", "batch_sizes", "input_lengths", "target_lengths"}
 # The batch norms update these, though several of their schemas do not say so.
@@ -30,19 +33,24 @@ class Signature(NamedTuple):
 
     Attributes:
       name: the operator's, without its overload.
+      overload: its whole name, as the support table has it.
       arguments: the names of its arguments, in order.
       written: those that it writes to.
       needs_tensor: those for which its CPU kernel takes no Python number.
       returned: for each result, the argument that it is, or None for a new one.
       is_random: whether it draws from its argument `generator`.
+      keeps_strides: whether the card's new results have the CPU's strides. They do where it has no kernel of
+        its own, since PyTorch then allocates them.
     """
 
     name: str
+    overload: str
     arguments: tuple[str, ...]
     written: frozenset[str]
     needs_tensor: frozenset[str]
     returned: tuple[str | None, ...]
     is_random: bool
+    keeps_strides: bool
 
 
 @functools.cache
@@ -61,13 +69,17 @@ def signature_of(operator: Operator) -> Signature:
         return next((name for name, own in written_by_letters.items() if own == letters), None)
 
     tensors = {each.name for each in schema.arguments if str(each.type) in ("Tensor", "Optional[Tensor]")}
+    name = schema.name.removeprefix("aten::")
+    overload = f"{name}.{schema.overload_name}" if schema.overload_name else name
     return Signature(
-        name=schema.name.removeprefix("aten::"),
+        name=name,
+        overload=overload,
         arguments=arguments,
         written=frozenset(written_by_letters.keys() | _ALWAYS_WRITTEN.intersection(arguments)),
         needs_tensor=frozenset(() if internals.takes_numbers_as_tensors(operator) else tensors),
         returned=tuple(map(argument_behind, schema.returns)),
         is_random=torch.Tag.nondeterministic_seeded in operator.tags and "generator" in arguments,
+        keeps_strides=not lookup.is_registered(overload),
     )
 
 
@@ -79,11 +91,15 @@ def check_on_device(operation: str, tensors: Iterable[torch.Tensor | None]) -> N
             )
 
 
-@in_turn
 def fallback(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
-    """Counts an operator as not modelled, and runs it on the CPU."""
-    count_unmodelled(signature_of(operator).name)
-    return run_on_cpu(operator, *args, **kwargs)
+    """Checks a call, counts its operator as not modelled, and runs it on the CPU."""
+    signature = signature_of(operator)
+    arguments = dict(zip(signature.arguments, args, strict=False), **kwargs)
+    is_listed_as_slow = refusals.check(signature.overload, arguments)
+    if SETTINGS.strict or not is_listed_as_slow:
+        count_unmodelled(signature.name)
+    with TURN:
+        return run_on_cpu(operator, *args, **kwargs)
 
 
 @functools.cache
@@ -193,7 +209,10 @@ class _Call:
         host = result.untyped_storage()
         is_shared = any(host is other for other in self.in_use)
         self.in_use.append(host)
-        t = memory.adopt(result.clone() if is_shared else result)
+        if self.signature.keeps_strides and not result.is_contiguous():
+            t = memory.allocate(place_transferred(internals.view_of(result)), result.dtype, result)
+        else:
+            t = memory.adopt(result.clone() if is_shared else result)
         buffer_of(t.untyped_storage()).is_guess = any(
             buffer.is_guess or buffer.is_tiled for buffer in self.aliases.stretches
         )

@@ -1,5 +1,6 @@
 """PyTorch's private interfaces for making a device. Only this file and `patches/` use any."""
 
+import functools
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -20,7 +21,6 @@ AUTOCAST = "AutocastPrivateUse1"
 # By their bytes, the types in which elements move with every bit kept.
 WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
-_ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _COMPOSITES = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 empty = torch._C._VariableFunctions.empty  # without the wrapper that `patches` puts around torch.empty
 
@@ -34,10 +34,15 @@ def claim_device(module: ModuleType) -> None:
     backend_registration._generate_storage_methods_for_privateuse1_backend("npu")
 
 
+def present_kernel(name: str, key: str) -> Kernel:
+    """The kernel that a key has so far. It stays the same when another is registered."""
+    call = torch.library.get_kernel(f"aten::{name}", key).call_boxed
+    return functools.partial(call, torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)))
+
+
 def cpu_kernel(name: str) -> Kernel:
     """The CPU's kernel of an operator that touches no data, and so takes a device's tensor as it is."""
-    call = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
-    return lambda *args, **kwargs: call(_ON_CPU, *args, **kwargs)
+    return present_kernel(name, "CPU")
 
 
 _set = cpu_kernel("set_.source_Storage_storage_offset")
@@ -132,6 +137,41 @@ def takes_numbers_as_tensors(operator: Operator) -> bool:
 def operator_named(name: str) -> Operator:
     packet, _, overload = name.partition(".")
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def argument_names(name: str) -> tuple[str, ...]:
+    return tuple(argument.name for argument in schema(operator_named(name)).arguments)
+
+
+@functools.cache
+def out_arguments(name: str) -> frozenset[str]:
+    """The `out=` arguments of an overload. One that is not ATen's can have only `out`."""
+    try:
+        arguments = schema(operator_named(name)).arguments
+    except AttributeError:
+        return frozenset({"out"})
+    return frozenset(argument.name for argument in arguments if argument.is_out)
+
+
+has_storage = torch._C._has_storage
+running_node = torch._C._current_autograd_node  # the step of a backward pass that this thread is in, or None
+next_node_number = torch._C._autograd._get_sequence_nr  # each thread numbers the nodes that it makes
+
+
+def node_number(node: torch.autograd.graph.Node) -> int:
+    return node._sequence_nr()
+
+
+def composites() -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Operators that PyTorch writes in other operators, each with the keys at which a device gets that."""
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    for name in torch._C._dispatch_get_all_op_names():
+        if not name.startswith("aten::"):
+            continue
+        if any(has(name, key) for key in _COMPOSITES):
+            yield name.removeprefix("aten::"), (BACKEND,)
+        elif has(name, "CompositeImplicitAutograd"):
+            yield name.removeprefix("aten::"), (BACKEND, AUTOGRAD)
 
 
 def composites_with_cpu_kernels() -> Iterator[str]:

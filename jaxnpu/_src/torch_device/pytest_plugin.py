@@ -7,6 +7,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("jaxnpu")
     group.addoption("--npu-chip", metavar="NAME", help="Give PyTorch an npu device that models this chip.")
     group.addoption("--npu-strict", action="store_true", help="Raise where an operator is not modelled.")
+    group.addoption(
+        "--npu-refusals",
+        choices=("warn", "error", "ignore"),
+        help="What a call that the card would refuse does. By default it warns.",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -16,11 +21,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if options.npu_chip is None:
         if options.npu_strict:
             raise pytest.UsageError("--npu-strict needs --npu-chip")
+        if options.npu_refusals:
+            raise pytest.UsageError("--npu-refusals needs --npu-chip")
         return
     from jaxnpu._src.torch_device.install import install
 
     try:
-        install(options.npu_chip, strict=options.npu_strict)
+        install(options.npu_chip, strict=options.npu_strict, refusals=options.npu_refusals or "warn")
     except (ValueError, ImportError, RuntimeError) as error:
         raise pytest.UsageError(f"--npu-chip: {error}") from None
 

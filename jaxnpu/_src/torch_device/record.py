@@ -1,4 +1,4 @@
-"""What a program has done on the device: its operators, casts and warnings, for the report at exit."""
+"""What a program has done on the device: its calls, casts and warnings, for the report at exit."""
 
 import collections
 import warnings
@@ -8,6 +8,29 @@ from typing import Any, NamedTuple
 from jaxnpu._src.base import caller
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.torch_device.settings import SETTINGS
+
+
+class ReportedWarning(caller.NpuWarning):
+    """Tells of a call that has its own line in the report."""
+
+
+class CallSite(NamedTuple):
+    """A line of the user's code with a call that the card would refuse, or would run on the CPU.
+
+    Attributes:
+      source: the files of upstream that give the reason.
+      types: those that would pass, if the call's own type is at fault.
+    """
+
+    line: str
+    operator: str
+    reason: str
+    source: str
+    types: tuple[str, ...] = ()
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.reason}; it takes {', '.join(self.types)}" if self.types else self.reason
 
 
 class CastSite(NamedTuple):
@@ -29,6 +52,9 @@ class Record:
     """Everything that the report says.
 
     Attributes:
+      refused, slow: the calls at each site that the card would refuse, and would run on the CPU.
+      passed, unknown: the calls of each overload that have these verdicts.
+      warned_as_slow: the overloads whose fallback to the CPU has had its one warning.
       modelled: the calls of each operator that is modelled.
       on_cpu: the calls of each operator that is not.
       casts: what each site has cast.
@@ -36,6 +62,11 @@ class Record:
     """
 
     # Not Counters: a new name in one runs Python code, at which another thread could come in between.
+    refused: dict[CallSite, int] = field(default_factory=lambda: collections.defaultdict(int))
+    slow: dict[CallSite, int] = field(default_factory=lambda: collections.defaultdict(int))
+    passed: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
+    unknown: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
+    warned_as_slow: set[str] = field(default_factory=set)
     modelled: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
     on_cpu: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
     casts: dict[CastSite, CastTotal] = field(default_factory=lambda: collections.defaultdict(CastTotal))
@@ -76,9 +107,9 @@ def keep_warnings_for_the_report() -> None:
     show = warnings.showwarning
 
     def kept(message: Warning | str, category: type[Warning], *place: Any, **options: Any) -> None:
-        if issubclass(category, caller.NpuWarning):
-            RECORD.warnings[str(message)] = None
-        else:
+        if not issubclass(category, caller.NpuWarning):
             show(message, category, *place, **options)
+        elif not issubclass(category, ReportedWarning):
+            RECORD.warnings[str(message)] = None
 
     warnings.showwarning = kept

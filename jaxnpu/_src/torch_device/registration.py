@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from jaxnpu._src.support import lookup
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.fallback import fallback, run_on_cpu
 from jaxnpu._src.torch_device.fused.bridge import kernel_of
@@ -15,6 +16,7 @@ from jaxnpu._src.torch_device.internals import AUTOCAST, AUTOGRAD, BACKEND, Kern
 from jaxnpu._src.torch_device.moves import as_device_errors
 from jaxnpu._src.torch_device.patches import pinning, runtime, storages
 from jaxnpu._src.torch_device.record import count_modelled, count_unmodelled
+from jaxnpu._src.torch_device.refusals import checked
 from jaxnpu._src.torch_device.standin import modules, operators
 from jaxnpu._src.torch_device.table import KERNELS, Level, Row
 from jaxnpu._src.torch_device.turns import in_turn
@@ -27,6 +29,11 @@ _ALSO_ON_CPU = (
     "convolution_backward",
     "normal.float_float",
     "normal.float_float_out",
+)
+# The card's kernels for these do what PyTorch's do: they call an operator that is checked, or only view.
+_CHECKED_BY_THEIR_PARTS = (
+    *("copy_", "contiguous", "softmax.int", "log_sigmoid", "pdist"),
+    *("squeeze", "squeeze.dim", "unsqueeze", "as_strided_"),
 )
 
 
@@ -41,8 +48,10 @@ def register() -> None:
             aten.impl(name, kernel, BACKEND)
             if row.level is Level.COMPOSITE:
                 aten.impl(name, kernel, AUTOGRAD)
-        for name in {*internals.composites_with_cpu_kernels(), *_ALSO_ON_CPU} - rows.keys():
+        on_cpu = {*internals.composites_with_cpu_kernels(), *_ALSO_ON_CPU} - rows.keys()
+        for name in on_cpu:
             aten.impl(name, functools.partial(fallback, internals.operator_named(name)), BACKEND)
+        _check_whole_composites(aten, but={*rows, *on_cpu, *_CHECKED_BY_THEIR_PARTS})
         for key in ("Conjugate", "Negative"):  # their fallback copies, which would come back here
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
         everything.fallback(fallback, BACKEND)
@@ -67,8 +76,21 @@ def _library(namespace: str, kind: str = "IMPL") -> torch.library.Library:
     return library
 
 
+def _check_whole_composites(aten: torch.library.Library, *, but: set[str]) -> None:
+    """PyTorch splits these before any fallback sees them, but the card has one kernel for each."""
+    for name, keys in internals.composites():
+        if name in but or not lookup.is_registered(name):
+            continue
+        # Both are fetched first, since a kernel below autograd changes the one above it.
+        kernels = {key: internals.present_kernel(name, key) for key in keys}
+        for key, kernel in kernels.items():
+            aten.impl(
+                name, checked(name, internals.argument_names(name), kernel, has_graph=key == AUTOGRAD), key
+            )
+
+
 def _as_row_says(name: str, row: Row) -> Kernel:
-    """The row's kernel for the overload `name`, with its errors, its counting and its turn around it."""
+    """The row's kernel for the overload `name`, with its errors, its counting, its turn and its check."""
     kernel = row.kernel
     if row.asks_rules:
         kernel = as_device_errors()(kernel)
@@ -79,6 +101,9 @@ def _as_row_says(name: str, row: Row) -> Kernel:
         kernel = _counted(name, kernel)
     if row.level is Level.MEMORY:
         kernel = in_turn(kernel)
+    if row.is_checked:
+        has_graph = row.level is Level.COMPOSITE
+        kernel = checked(name, internals.argument_names(name), kernel, has_graph=has_graph)
     return kernel
 
 

@@ -1,11 +1,15 @@
-"""The report at exit, which says how much of a program was modelled."""
+"""The report at exit, which says what the card would refuse, and how much of a program was modelled."""
 
 import collections
 import contextlib
+import json
 import sys
+from pathlib import Path
+from typing import Any
 
 from jaxnpu._src.base.spelling import printable
-from jaxnpu._src.torch_device.record import RECORD
+from jaxnpu._src.support.table import cann_version
+from jaxnpu._src.torch_device.record import RECORD, CallSite
 from jaxnpu._src.torch_device.settings import SETTINGS
 
 _MOST_COUNTS = 12  # operators whose calls are given. The others are only named
@@ -15,6 +19,9 @@ _MOST_CASTS = 10
 def print_report() -> None:
     lines = [
         f"jaxnpu modelled an {SETTINGS.device_name}; no NPU was used",
+        *_sites(f"the card would refuse, with CANN {cann_version()}", RECORD.refused),
+        *_sites("the card would run on the CPU, which is slow", RECORD.slow),
+        *_unknown(),
         _operators("modelled", RECORD.modelled),
         _operators("not modelled, run on the CPU", RECORD.on_cpu),
         *_casts(),
@@ -25,11 +32,60 @@ def print_report() -> None:
     print(*lines, sep="\n", file=sys.stderr)
 
 
+def write_report(path: Path) -> None:
+    """Writes all of the report as JSON."""
+    casts = [
+        {
+            "line": site.line,
+            "from": site.old.name,
+            "to": site.new.name,
+            "calls": total.calls,
+            "bytes": total.nbytes,
+        }
+        for site, total in list(RECORD.casts.items())
+    ]
+    report = {
+        "device": SETTINGS.device_name,
+        "cann": cann_version(),
+        "refusals": "error" if SETTINGS.raises else SETTINGS.refusals,
+        "refused": _as_entries(RECORD.refused),
+        "cpu": _as_entries(RECORD.slow),
+        "unknown": dict(RECORD.unknown),
+        "passes": dict(RECORD.passed),
+        "modelled": dict(RECORD.modelled),
+        "not_modelled": dict(RECORD.on_cpu),
+        "format_casts": casts,
+        "warnings": list(RECORD.warnings),
+    }
+    path.write_text(json.dumps(report, indent=2) + "\n")
+
+
+def _as_entries(sites: dict[CallSite, int]) -> list[dict[str, Any]]:
+    return [site._asdict() | {"calls": calls} for site, calls in list(sites.items())]
+
+
+def _calls(count: int) -> str:
+    return f"{count:,} {'call' if count == 1 else 'calls'}"
+
+
+def _sites(title: str, sites: dict[CallSite, int]) -> list[str]:
+    """A line for all calls, and one for each site, in the order in which the program reached them."""
+    if not sites:
+        return []
+    lines = [f"  {title}: {_calls(sum(sites.values()))}"]
+    for site, calls in list(sites.items()):
+        lines.append(f"    {printable(site.line)}: {_calls(calls)}: {site.explanation}")
+    return lines
+
+
+def _unknown() -> list[str]:
+    return [_operators("not known whether the card takes", RECORD.unknown)] if RECORD.unknown else []
+
+
 def _operators(title: str, calls: dict[str, int]) -> str:
-    total = sum(calls.values())
     most_called = dict(collections.Counter(calls).most_common(_MOST_COUNTS))
     others = sorted(calls.keys() - most_called.keys())
-    line = f"  {title}: {total:,} {'call' if total == 1 else 'calls'}"
+    line = f"  {title}: {_calls(sum(calls.values()))}"
     if most_called:
         line += ": " + ", ".join(f"{name} {count:,}" for name, count in most_called.items())
     if others:

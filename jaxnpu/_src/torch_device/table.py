@@ -6,7 +6,7 @@ import importlib
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from jaxnpu._src.torch_device import composites, dropout, internals, kernels, packing
+from jaxnpu._src.torch_device import composites, dropout, gelu, internals, kernels, packing
 from jaxnpu._src.torch_device.fallback import run_on_cpu
 from jaxnpu._src.torch_device.internals import Kernel
 
@@ -29,6 +29,7 @@ class Row:
       level: its dispatch keys, and whether it waits for its turn.
       is_counted: whether the report counts each call as modelled.
       asks_rules: whether it may raise the ValueError of a rule, which a device gives as RuntimeError.
+      is_checked: whether the card would see each call. If not, it sees those that the kernel makes.
       is_draw: whether it may raise `UnknownDrawError`. The call is then not modelled, and runs on the CPU.
       on_cpu: what runs such a call, if the operator's own CPU kernel cannot.
     """
@@ -39,6 +40,7 @@ class Row:
     _: KW_ONLY
     is_counted: bool = True
     asks_rules: bool = True
+    is_checked: bool = True
     is_draw: bool = False
     on_cpu: Kernel | None = None
 
@@ -54,12 +56,16 @@ def _with_jax(file: str, name: str) -> Kernel:
 
 
 def _view(operator: str) -> Row:
-    return Row(operator, internals.cpu_kernel(operator), Level.VIEW, asks_rules=False)
+    return Row(operator, internals.cpu_kernel(operator), Level.VIEW, asks_rules=False, is_checked=False)
 
 
 def _fill(operator: str) -> Row:
     """The CPU's kernel is the model here: a fill is exact on any processor, and keeps the format."""
     return Row(operator, functools.partial(run_on_cpu, internals.operator_named(operator)))
+
+
+def _gelu(operator: str) -> Row:
+    return Row(operator, gelu.kernel_of(operator), is_counted=False, asks_rules=False)
 
 
 def _draw(operators: str, name: str) -> Row:
@@ -84,7 +90,13 @@ KERNELS = (
     Row("set_.source_Storage", kernels.set_storage),
     Row("set_.source_Storage_storage_offset", kernels.set_view),
     Row("set_.source_Tensor", kernels.set_tensor),
-    Row("_has_compatible_shallow_copy_type", kernels.may_share_data, Level.COMPOSITE, is_counted=False),
+    Row(
+        "_has_compatible_shallow_copy_type",
+        kernels.may_share_data,
+        Level.COMPOSITE,
+        is_counted=False,
+        is_checked=False,
+    ),
     _fill("fill_.Scalar"),
     _fill("fill_.Tensor"),
     _fill("zero_"),
@@ -106,8 +118,7 @@ KERNELS = (
     _draw("randperm.generator_out", "randperm"),
     Row("native_dropout", dropout.native_dropout, is_draw=True, on_cpu=dropout.native_dropout_on_cpu),
     Row("native_dropout_backward", dropout.native_dropout_backward),
-    Row("dropout", dropout.dropout, Level.COMPOSITE),
-    Row("dropout_", dropout.dropout_in_place, Level.COMPOSITE),
+    Row("dropout", dropout.dropout, Level.COMPOSITE, is_checked=False),
     # Sequences
     Row("_pack_padded_sequence", packing.pack, Level.COMPOSITE),
     Row("_pad_packed_sequence", packing.pad, Level.COMPOSITE),
@@ -117,6 +128,11 @@ KERNELS = (
     Row("gru.data rnn_tanh.data rnn_relu.data", composites.refuse_packed, Level.COMPOSITE),
     Row("lstm_cell", _with_jax("recurrent", "lstm_cell"), Level.COMPOSITE),
     Row("gru_cell", _with_jax("recurrent", "gru_cell"), Level.COMPOSITE),
+    # Not modelled, but in the card's form
+    _gelu("gelu"),
+    _gelu("gelu_"),
+    _gelu("gelu.out"),
+    _gelu("gelu_backward"),
     # Not modelled, but faster than PyTorch's own steps
     Row(
         "scaled_dot_product_attention",

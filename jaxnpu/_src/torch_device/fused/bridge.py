@@ -22,6 +22,7 @@ from jaxnpu._src.torch_device.fused.rows import Arguments, Fused
 from jaxnpu._src.torch_device.internals import Kernel
 from jaxnpu._src.torch_device.memory import is_npu, numpy_type
 from jaxnpu._src.torch_device.record import count_modelled
+from jaxnpu._src.torch_device.refusals import checked
 from jaxnpu._src.torch_device.settings import SETTINGS
 from jaxnpu._src.torch_device.turns import in_turn
 
@@ -52,7 +53,8 @@ def kernel_of(row: Fused) -> Kernel:
             return tuple(values[place] for place in returned)
         return values[returned[0]] if returned else None
 
-    return kernel
+    in_schema = ["self" if each.kind is each.POSITIONAL_ONLY else each.name for each in parameters]
+    return checked(row.name, in_schema, kernel, has_graph=True)
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

@@ -139,6 +139,12 @@ class _Config:
 
     @property
     def allow_internal_format(self) -> bool:
+        # This is not listed as a refusal, since a program may ask by `getattr` with a default.
+        message = "on an NPU, allow_internal_format can only be set, and reading it raises AttributeError"
+        if SETTINGS.raises:
+            raise AttributeError(message)
+        if SETTINGS.asks:
+            warn(message)
         return SETTINGS.chip.allow_internal_format
 
     @allow_internal_format.setter

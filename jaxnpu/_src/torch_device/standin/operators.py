@@ -1,7 +1,9 @@
 """The functions of `torch_npu` itself: formats, casts and a few copies."""
 
+import functools
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -10,16 +12,15 @@ from torch import Tensor
 from jaxnpu._src.base.dtypes import ELEMENT_TYPES, element_type
 from jaxnpu._src.base.shapes import as_shape
 from jaxnpu._src.formats.ids import Format, parse_format
-from jaxnpu._src.formats.table import ORIGIN_OF
 from jaxnpu._src.ops.arguments import FLOAT4_E1M2_ID, HIFLOAT8_ID, ID_OFFSET
-from jaxnpu._src.placement.allocation import permitted_format, place_new
+from jaxnpu._src.placement.allocation import place_new
 from jaxnpu._src.placement.casts import Move
-from jaxnpu._src.torch_device import internals, memory, moves
+from jaxnpu._src.support.lookup import Support
+from jaxnpu._src.torch_device import internals, memory, moves, refusals
 from jaxnpu._src.torch_device.aliases import write
 from jaxnpu._src.torch_device.buffers import buffer_of
 from jaxnpu._src.torch_device.memory import is_npu, placement_of
 from jaxnpu._src.torch_device.record import count_modelled, warn
-from jaxnpu._src.torch_device.settings import SETTINGS
 
 __all__ = [
     "Format",
@@ -46,6 +47,17 @@ TYPE_IDS = {
 } | {"hifloat8": HIFLOAT8_ID, "float4_e1m2fn_x2": FLOAT4_E1M2_ID}
 _BLOCK_BITS = 256  # `customize_dtype` asks for the C0 at which a block of that type has this size
 _BITS = {row.acl_id: row.bits for row in ELEMENT_TYPES} | {HIFLOAT8_ID - ID_OFFSET: 8}
+_NEEDS_DEVICE = Support(
+    "refused",
+    "empty_with_format needs device='npu'",
+    "pytorch/torch_npu/csrc/aten/common/TensorFactories.cpp",
+)
+
+
+def _as_operator(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Makes a function one call for the card, under the function's own name."""
+    names = list(inspect.signature(function).parameters)
+    return functools.wraps(function)(refusals.checked(function.__name__, names, function, has_graph=True))
 
 
 def _check(t: Tensor, name: str) -> None:
@@ -141,10 +153,11 @@ def empty_with_format(
     *,
     dtype: torch.dtype | None = None,
     layout: torch.layout | None = None,
-    device: torch.device | str | None = "npu",
+    device: torch.device | str | None = None,
     pin_memory: bool | None = None,
     acl_format: int = Format.ND,
 ) -> Tensor:
+    """The format does not depend on `allow_internal_format`."""
     place = torch.device(device or "npu")
     format = parse_format(acl_format)
     if place.type != "npu" or layout not in (None, torch.strided) or pin_memory:
@@ -153,11 +166,11 @@ def empty_with_format(
         )
     memory.check_index(place)
     count_modelled("empty_with_format")
-    allowed = permitted_format(format, SETTINGS.chip) if format in ORIGIN_OF else format
-    if allowed != format:
-        warn(f"empty_with_format gave no {format}, as on the device while allow_internal_format is off")
-        format = allowed
     dtype = dtype or torch.get_default_dtype()
+    if device is None:
+        refusals.refuse("empty_with_format", _NEEDS_DEVICE)
+    else:
+        refusals.check("empty_with_format", {"dtype": dtype})
     return memory.allocate(place_new(as_shape(size), format, memory.numpy_type(dtype)), dtype)
 
 
@@ -167,13 +180,16 @@ def _copied(t: Tensor, out: Tensor | None = None) -> Tensor:
     return out.resize_(t.shape).copy_(t)
 
 
+@_as_operator
 def npu_dtype_cast(self: Tensor, dtype: TypeOrId, input_dtype: TypeOrId | None = None) -> Tensor:
     _check(self, "npu_dtype_cast")
     if not isinstance(dtype, torch.dtype) or input_dtype is not None:
         raise NotImplementedError("npu_dtype_cast is modelled only between PyTorch's own types")
-    return self.to(dtype, copy=True, memory_format=torch.contiguous_format)
+    # With a device, since `to` would turn a mere cast to float64 into one to float32.
+    return self.to(self.device, dtype, copy=True, memory_format=torch.contiguous_format)
 
 
+@_as_operator
 def npu_transpose(
     self: Tensor, perm: Sequence[int], require_contiguous: bool = True, *, out: Tensor | None = None
 ) -> Tensor:
@@ -181,6 +197,7 @@ def npu_transpose(
     return _copied(self.permute(perm), out)
 
 
+@_as_operator
 def npu_reshape(
     self: Tensor, shape: Sequence[int], can_refresh: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
@@ -188,6 +205,7 @@ def npu_reshape(
     return _copied(self.reshape(shape), out)
 
 
+@_as_operator
 def npu_slice(
     self: Tensor, offsets: Sequence[int], size: Sequence[int], *, out: Tensor | None = None
 ) -> Tensor:
@@ -197,6 +215,7 @@ def npu_slice(
     return _copied(self, out)
 
 
+@_as_operator
 def npu_stride_copy(
     self: Tensor,
     shape: Sequence[int],
