@@ -1,5 +1,6 @@
 """`jaxnpu run`, `pytest --npu-chip` and `install`, each in a process of its own."""
 
+import json
 import os
 import subprocess
 import sys
@@ -82,6 +83,52 @@ def test_strict_mode_and_a_module():
     assert "NotImplementedError: cos is not modelled" in printed
 
 
+def test_the_report_opens_with_each_refusal_and_is_written_when_the_program_fails():
+    script = Path('odd "name"\x1b\n.py')
+    script.write_text("""import os, torch
+x = torch.ones(2, 2, dtype=torch.int64).npu()
+for _ in range(3):
+    x.mm(x)
+x.float().lgamma()
+os.chdir("..")
+raise KeyError
+""")
+    printed = python("-m", "jaxnpu", "run", "--report", "report.json", script, status=1)
+    lines = printed[printed.index("jaxnpu modelled") :].splitlines()
+    assert lines[1] == "  the card would refuse, with CANN 9.1.0: 3 calls"
+    assert lines[2].startswith('    odd "name"\\x1b\\n.py:4: 3 calls: mm does not take int64')
+    assert lines[2].endswith("it takes float16, bfloat16, float32")
+    assert lines[3] == "  the card would run on the CPU, which is slow: 1 call"
+    assert printed.count("does not take") == 1
+
+    report = json.loads(Path("report.json").read_text())
+    (refused,) = report["refused"]
+    assert (refused["line"], refused["operator"], refused["calls"]) == (f"{script}:4", "mm", 3)
+    assert refused["types"] == ["float16", "bfloat16", "float32"]
+    assert [entry["operator"] for entry in report["cpu"]] == ["lgamma"]
+    assert report["not_modelled"] == {"mm": 3}
+
+
+def test_both_launchers_can_make_a_refusal_an_error():
+    Path("test_a.py").write_text("import torch\nx = torch.ones(2, 2).long().npu()\nx.mm(x)\n")
+    message = "RuntimeError: an NPU would refuse this call: mm"
+    assert message in python("-m", "jaxnpu", "run", "--refusals", "error", "test_a.py", status=1)
+    assert message in python("-m", "pytest", "--npu-chip", "910B", "--npu-refusals", "error", status=2)
+    assert "needs --npu-chip" in python("-m", "pytest", "--npu-refusals", "error", status=4)
+
+
+def test_what_only_a_new_process_shows():
+    Path("job.py").write_text("""import torch
+from torch_npu.contrib import transfer_to_npu
+print(torch.cuda.DoubleTensor([1]).dtype, torch.fft.fftfreq(4, device="cuda").device)
+print(torch.Generator("npu").initial_seed() == torch.Generator().initial_seed())
+print(torch.npu.initial_seed())
+""")
+    first, second = (run_installed("run job.py", 0).splitlines() for _ in range(2))
+    assert first[:2] == ["torch.float32 npu:0", "True"]
+    assert first[2] != second[2]
+
+
 def test_refusals():
     Path("real/torch_npu").mkdir(parents=True)
     Path("real/torch_npu/__init__.py").touch()
@@ -90,6 +137,9 @@ def test_refusals():
     for folder, message in (("real", "a real torch_npu"), ("old", "this is 2.7.1")):
         assert message in run_installed("run -m this", 2, env=os.environ | {"PYTHONPATH": folder})
     assert "no script missing.py" in run_installed("run missing.py", 2)
+    assert "'warn', 'error' or 'ignore'" in run_installed("run --refusals stop -m this", 2)
+    assert "missing/r.json" in run_installed("run --report missing/r.json -m this", 2)
+    assert "overwrite the script" in run_installed("run --report old/torch.py old/torch.py", 2)
     assert "unknown chip" in run_installed("run --chip 911 -m this", 2)
 
 

@@ -18,3 +18,17 @@ def internal_formats():
     torch.npu.config.allow_internal_format = True
     yield
     torch.npu.config.allow_internal_format = False
+
+
+@pytest.fixture
+def reinstall(request):
+    """A function that takes `install`'s settings. They are undone after the test, as is `jit_compile`."""
+    import torch
+
+    from jaxnpu.torch_device import install
+
+    chip = request.config.getoption("npu_chip")
+    compiles = not torch.npu.is_jit_compile_false()
+    yield lambda **settings: install(chip, **settings)
+    install(chip)
+    torch.npu.set_compile_mode(jit_compile=compiles)
