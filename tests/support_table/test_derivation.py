@@ -110,6 +110,8 @@ def test_a_path_that_may_escape_the_check_prevents_a_refusal(escape):
 def test_a_type_passes_only_if_a_check_was_seen_and_holds_on_every_path():
     assert derive("Other(x);")[0] == letters("?")
     assert derive(plugin="EXEC_NPU_CMD(aclnnNotPublic, self, n);")[0] == letters("?")
+    wrapped = "TORCH_CHECK(self.scalar_type() == at::kByte); EXEC_NPU_CMD(aclnnToy, Wrap(self), n);"
+    assert derive(plugin=wrapped)[0] == letters("n", uint8="?")
     both = f"{CHECK.replace('NARROW', 'WIDE')} if (n) {{ {CHECK} }}"
     assert derive(both)[0] == letters("n", float16="y", float32="?")
 

@@ -103,7 +103,7 @@ class File:
         for node, is_hidden in _top_level(root, is_hidden=False):
             if node.kind == "function_definition":
                 self._add_function(node, is_private=is_hidden or node.has_word("static"))
-            elif node.kind == "declaration" and node.has_word("const", "constexpr"):
+            elif node.kind == "declaration" and _is_constant(node):
                 self._add_constants(node)
             elif node.kind == "enum_specifier" and {"name", "body"} <= node.fields.keys():
                 self.enums[node.fields["name"].text] = _enumerators(node.fields["body"])
@@ -153,6 +153,11 @@ def _top_level(node: Node, *, is_hidden: bool) -> Iterator[tuple[Node, bool]]:
             yield from _top_level(child, is_hidden=is_hidden or is_unnamed)
         else:
             yield child, is_hidden
+
+
+def _is_constant(declaration: Node) -> bool:
+    is_list = "type" in declaration.fields and "initializer_list" in declaration.fields["type"].text
+    return is_list or declaration.has_word("const", "constexpr")
 
 
 def _parameter(node: Node) -> Parameter:

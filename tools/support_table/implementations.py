@@ -1,6 +1,6 @@
 """Finds the C++ function of op-plugin that implements an overload with aclnn."""
 
-from torchgen.model import Argument
+from torchgen.model import Argument, SchemaKind
 
 from tools.support_table.cpp import File, Function
 from tools.support_table.registry import PLUGIN_YAML, Kernel
@@ -56,9 +56,10 @@ def _from_recipe(kernel: Kernel) -> str:
     lines += [f"auto {name} = {value};" for name, value in recipe.get("new_params", {}).items()]
     allocated = [name for name in results if name not in parameters]
     for name in allocated:
-        lines.append(
-            f"auto {name} = apply_tensor(sizes, options.dtype({recipe[name].get('dtype', 'unknown')}));"
-        )
+        if kernel.schema.kind() == SchemaKind.inplace:  # it calls the `out` form with itself
+            lines.append(f"auto {name} = self;")
+        else:
+            lines.append(f"auto {name} = apply_tensor(sizes, options.dtype({recipe[name].get('dtype')}));")
     lines.append(f"EXEC_NPU_CMD({', '.join([aclnn_name, *(passed or parameters + allocated)])});")
     declared = ", ".join(f"T {name}" for name in parameters)
     return f"void generated({declared}) {{ {' '.join(lines)} }}"

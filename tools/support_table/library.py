@@ -53,10 +53,10 @@ def _cast(tensor: Value, dtype: Value, *_: Value) -> Value:
 
 
 def _allocate(first: Value, second: Value = None, *_: Value) -> Value:
-    """Allocates like a tensor, or else from sizes and options."""
-    if isinstance(first, Tensor):
-        return Tensor(first.dtype)
-    return Tensor(dtype_of(second) if isinstance(second, Options | DType) else None)
+    """Allocates with the options that come second, or else like the tensor that comes first."""
+    if isinstance(second, Options | DType):
+        return Tensor(dtype_of(second))
+    return Tensor(first.dtype if isinstance(first, Tensor) else None)
 
 
 def _is_integral(dtype: Value, with_bool: Value = False) -> bool | None:
@@ -130,6 +130,10 @@ def method(owner: Value, name: str, arguments: list[Value]) -> Value:
             return second
         case _, "dtype", [dtype]:
             return Options(dtype_of(dtype))
+        case Options(), "device" | "layout" | "memory_format" | "pinned_memory", [_]:
+            return owner
+        case _, "options", []:
+            return Options(None)
         case Marker.NOTHING, "has_value", []:
             return False
         case Marker.NOTHING, "value_or", [default]:

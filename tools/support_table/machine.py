@@ -149,7 +149,8 @@ class Machine:
         if result is not None and result.value == FAILURE:
             trace.failed_in |= paths
             return False
-        trace.passed_in |= paths
+        if any(map(_has_known_type, arguments)):  # else nothing was put to the test
+            trace.passed_in |= paths
         return True
 
     def call(self, overloads: list[Function], arguments: list[Value], trace: Trace) -> Result | None:
@@ -170,8 +171,8 @@ class Machine:
         )
 
     def _remembered(self, function: Function, arguments: tuple[Value, ...]) -> tuple[Result | None, Trace]:
-        if function in self._running:
-            return _result(function, arguments, [Jump("return", {})]), Trace(has_gap=True)
+        if function in self._running:  # recursion is not followed
+            return _result(function, arguments, [Jump("return", {})]), Trace()
         key = (function, arguments)
         if key not in self._calls:
             self._running.add(function)
@@ -205,6 +206,11 @@ def _result(function: Function, arguments: tuple[Value, ...], returns: list[Jump
     }
     marks = [mark for mark in (ON_CPU, ON_LEGACY) if all(jump.variables.get(mark) for jump in returns)]
     return Result(join(values), written, frozenset(marks))
+
+
+def _has_known_type(value: Value) -> bool:
+    tensor = value.item if isinstance(value, TensorList) else value
+    return isinstance(tensor, Tensor) and tensor.dtype is not None
 
 
 def _takes_the_tensors(function: Function, arguments: list[Value]) -> bool:

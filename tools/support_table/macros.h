@@ -46,6 +46,7 @@
 #define OP_CHECK(condition, log, ...) { if (!(condition)) { log; __VA_ARGS__; } }
 #define CHECK_RET(condition, status) REQUIRE(condition, return status)
 #define CHECK_COND(condition, status, ...) REQUIRE(condition, return status)
+#define CHECK_RET_CODE(status, ...) CHECK_RET(status == ACLNN_SUCCESS, status)
 #define OP_CHECK_NULL(pointer, ...) REQUIRE((pointer) != nullptr, __VA_ARGS__)
 #define OP_CHECK_DTYPE_NOT_SUPPORT(x, types, ...) REQUIRE(CheckType(x->GetDataType(), types), __VA_ARGS__)
 #define OP_CHECK_DTYPE_NOT_MATCH(x, type, ...) REQUIRE(x->GetDataType() == type, __VA_ARGS__)
@@ -73,6 +74,7 @@
 #define FLOP_COUNT(...)
 #define L2_DFX_PHASE_1(...)
 #define OP_CHECK_COMM_INPUT(...)
+#define OP_CHECK_NO_RETURN(...)
 #define OP_EXEC_LOG(...)
 #define OP_LOGD(...)
 #define OP_LOGI(...)

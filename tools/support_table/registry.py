@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _ATEN_YAML = Path(torchgen.__file__).parent / "packaged/ATen/native/native_funct
 # Tensors that say where, which or how many, and so have a type of their own.
 _NOT_DATA = re.compile(
     "ind(ex|ices)|mask|condition|offset|repeats|lengths|found_inf|batch_sizes|sorter|tracker|bag_|steps"
-    "|target|scalars|mean|rstd|invstd|count|sum_dy|total_weight|zero_point|scale"
+    "|target|scalars|mean|rstd|invstd|count|sum_dy|total_weight|zero_point|scale|running_|max_exp"
 )
 
 Entry = dict[str, Any]
@@ -50,7 +51,7 @@ class Kernel:
     def arguments(self) -> list[Argument]:
         return list(self.schema.schema_order_arguments())
 
-    @property
+    @cached_property
     def data(self) -> list[str]:
         """The arguments whose type a row is about: the required inputs, or else the result."""
         inputs = [

@@ -44,9 +44,9 @@ class Sources:
         self.functions = functools.cache(self._find_functions)
         self._visible = functools.cache(self._find_visible)
 
-        self._headers = defaultdict(list)
-        self._plugin = defaultdict(list)
-        self._entrances = defaultdict(list)
+        self._headers: dict[str, list[str]] = defaultdict(list)
+        self._plugin: dict[str, list[Function]] = defaultdict(list)
+        self._entrances: dict[str, list[Function]] = defaultdict(list)
         for path in texts:
             self._index(path)
         self.chip_numbers: dict[str, int] = {}

@@ -139,7 +139,8 @@ class Statements:
         if "alternative" in node.fields:
             branches[False] = node.fields["alternative"].children
         if condition is not None:
-            self.expressions.is_guessing = False
+            if node.fields["condition"].variables:  # a plain `false` is no news about the type
+                self.expressions.is_guessing = False
             return self._sequence(branches[condition], variables)
         paths = []
         for outcome, branch in branches.items():

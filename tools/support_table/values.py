@@ -82,7 +82,7 @@ def join(values: Iterable[Value]) -> Value:
                 first.has_elements and other.has_elements,
             )
         elif first != other:
-            return None
+            return Options(None) if isinstance(first, Options) else None
     return first
 
 

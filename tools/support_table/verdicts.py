@@ -15,7 +15,7 @@ def cell(machine: Machine, kernel: Kernel, functions: list[Function]) -> tuple[s
     """Gives the cell of an overload on the machine's chip, and the files that decided it."""
 
     def run(dtype: str, rank: AtLeast | None = None) -> tuple[str, set[str]]:
-        arguments = [_argument(each, kernel.data, dtype, rank) for each in kernel.arguments]
+        arguments = [_argument(each, kernel, dtype, rank) for each in kernel.arguments]
         return _outcome(machine, functions, arguments)
 
     sees_no_check = run(MADE_UP)[0] == table.PASSES
@@ -35,19 +35,17 @@ def cell(machine: Machine, kernel: Kernel, functions: list[Function]) -> tuple[s
     return letters + (str(table.MOST_AXES) if limits_axes else ""), files
 
 
-def _argument(argument: Argument, data: list[str], dtype: str, rank: AtLeast | None) -> Value:
+def _argument(argument: Argument, kernel: Kernel, dtype: str, rank: AtLeast | None) -> Value:
     """Says what is known of an argument. Only the data has a known type, and only the first of it a rank."""
     type_name = str(argument.type)
-    if type_name == "ScalarType?":
+    data = kernel.data
+    is_result = argument in kernel.schema.arguments.out
+    if argument.name == "dtype" and type_name == "ScalarType?":
         return Marker.NOTHING
-    if type_name not in ("Tensor", "Tensor[]"):
-        return None
-    tensor = Tensor(
-        DType(dtype) if argument.name in data else None,
-        rank if argument.name == data[0] else None,
-        # An `out` may be resized to nothing, and an index may be on the CPU.
-        has_elements=argument.name in data,
-    )
+    if argument.name not in data:
+        return Tensor(None) if type_name == "Tensor" else None
+    # An `out` may be resized to nothing.
+    tensor = Tensor(DType(dtype), rank if argument.name == data[0] else None, has_elements=not is_result)
     return tensor if type_name == "Tensor" else TensorList(tensor)
 
 

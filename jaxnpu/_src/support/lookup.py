@@ -6,7 +6,7 @@ convolutions, or a name, which means torch_npu's default for that setting. All a
 """
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from jaxnpu._src.placement.chips import Chip, ChipLike, chip_spec
@@ -30,7 +30,8 @@ class Support:
       verdict: "passes" (the checks at the operator's entrance, which is no promise that it runs),
         "refused", "cpu" (the card itself falls back to the CPU), or "unknown".
       reason: why, as a clause.
-      source: the files of upstream that say so, each as `repository/path`. It may be empty for "unknown".
+      source: the files of upstream that say so, each as `repository/path`, with spaces between. The
+        repository `pytorch` is torch_npu's, and `ATen` is PyTorch itself. It may be empty for "unknown".
     """
 
     verdict: Verdict
@@ -61,21 +62,26 @@ def ask(
     row = table.row_of(overload)
     if row is None:
         return Support("unknown", f"the table has no {overload}", "")
-    if row.through:
-        answer = ask(row.through, dtype, chip, tiled=tiled, rank=rank, jit_compile=jit_compile)
-        return replace(answer, reason=f"{overload} runs as {row.through}, and {answer.reason}")
     if row.route == "cpu":
         return Support("cpu", f"torch_npu has no kernel for {overload}", _FALLBACK)
-    if row.route == "composite":
-        return Support("unknown", f"PyTorch splits {overload} into other operators, which decide", "")
     if row.allocates and jit_compile and dtype in ("complex64", "complex128"):
         return Support("refused", "no complex tensor can be allocated while jit_compile is on", _FACTORIES)
     if _takes_legacy_path(row, chip, tiled=tiled, jit_compile=jit_compile):
         return _on_legacy_path(overload, row, dtype, chip)
     if tiled and row.route == "aclnn" and not row.takes_tiles:
         return Support("refused", f"{overload} has no kernel for tiled tensors", _ROUTES)
-    checks = (row.tiled if tiled else row.plain).get(chip.name, Checks())
-    return _on_aclnn_path(overload, checks, dtype, chip, rank)
+    if row.through and dtype not in row.through.except_for:
+        reached = row.through.overload
+        answer = ask(reached, dtype, chip, tiled=tiled, rank=rank, jit_compile=jit_compile)
+        source = f"{answer.source} {row.through.source}".strip()
+        verb = "reaches" if row.through.source else "runs as"
+        return Support(answer.verdict, f"{overload} {verb} {reached}, and {answer.reason}", source)
+    if row.route == "composite":
+        return Support("unknown", f"PyTorch splits {overload} into other operators, which decide", "")
+    if tiled:
+        checks = row.tiled.get(chip.name, Checks())
+        return _by_checks(f"{overload} with a tiled argument", row, checks, dtype, chip, rank)
+    return _by_checks(overload, row, row.plain.get(chip.name, Checks()), dtype, chip, rank)
 
 
 def as_it_starts(chip: ChipLike) -> Chip:
@@ -101,34 +107,41 @@ def _on_legacy_path(overload: str, row: Row, dtype: str | None, chip: Chip) -> S
     if not spec.legacy:
         return Support("refused", f"{overload} has no kernel for tiled tensors on the {chip.name}", _ROUTES)
     # The legacy kernels' own lists are not public. Where aclnn refuses too, no kernel can exist.
-    aclnn_refuses = row.plain.get(chip.name, Checks()).outcome(dtype) == table.REFUSED
+    reached = table.row_of(row.through.overload) if row.through else None
+    aclnn_refuses = (reached or row).plain.get(chip.name, Checks()).outcome(dtype) == table.REFUSED
     if dtype == "bfloat16" and not spec.bfloat16 and (aclnn_refuses or row.route == "legacy"):
         return Support("refused", f"the {chip.name} has no bfloat16", _CHIP_FACTS)
     return Support("unknown", f"{overload} takes its legacy kernel, whose types are not known", _ROUTES)
 
 
-def _on_aclnn_path(overload: str, checks: Checks, dtype: str | None, chip: Chip, rank: int | None) -> Support:
+def _by_checks(
+    call: str, row: Row, checks: Checks, dtype: str | None, chip: Chip, rank: int | None
+) -> Support:
     outcome = checks.outcome(dtype)
     where = f"on the {chip.name} with CANN {table.cann_version()}"
+    if outcome == table.REFUSED and set(checks.letters) == {table.REFUSED}:
+        return Support(
+            "refused", f"{call} takes neither {dtype} nor any other common type {where}", checks.source
+        )
     if outcome == table.REFUSED:
-        return Support("refused", f"{overload} does not take {dtype} {where}", checks.source)
+        return Support("refused", f"{call} does not take {dtype} {where}", checks.source)
     if outcome == table.ON_CPU:
-        return Support("cpu", f"torch_npu computes {overload} of {dtype} on the CPU", checks.source)
+        return Support("cpu", f"torch_npu computes {call} of {dtype} on the CPU", checks.source)
     if outcome == table.GOES_LEGACY:
-        reason = f"{overload} hands {dtype} to its legacy kernel, whose types are not known"
+        reason = f"{call} hands {dtype} to its legacy kernel, whose types are not known"
         return Support("unknown", reason, checks.source)
     if outcome == table.UNKNOWN:
-        reason = f"the table cannot tell whether {overload} takes {dtype or 'these types'} {where}"
+        reason = f"the table cannot tell whether {call} takes {dtype or 'these types'} {where}"
         return Support("unknown", reason, checks.source)
-    if rank is not None and rank > table.MOST_AXES:
-        if not checks.limits_axes:
-            return Support("unknown", f"{overload} may not take {rank} axes", checks.source)
-        reason = f"{overload} takes at most {table.MOST_AXES} axes {where}, and this has {rank}"
+    if rank is not None and rank > (checks.most_axes or table.MOST_AXES):
+        if checks.most_axes is None:
+            return Support("unknown", f"{call} may not take {rank} axes", checks.source)
+        reason = f"{call} takes at most {checks.most_axes} axes {where}, and this has {rank}"
         return Support("refused", reason, checks.source)
-    if dtype == "bfloat16" and not chip_spec(chip).bfloat16:
-        reason = f"{overload} lets bfloat16 in, but the {chip.name} has no arithmetic for it"
+    if dtype == "bfloat16" and not chip_spec(chip).bfloat16 and row.route != "own":
+        reason = f"{call} lets bfloat16 in, but the {chip.name} has no arithmetic for it"
         return Support("unknown", reason, checks.source)
-    return Support("passes", f"{dtype} passes the entrance checks of {overload} {where}", checks.source)
+    return Support("passes", f"{dtype} passes the entrance checks of {call} {where}", checks.source)
 
 
 @functools.cache
@@ -156,4 +169,6 @@ def data_arguments(overload: str) -> tuple[str, ...]:
     row = table.row_of(overload)
     if row is None:
         return ()
-    return row.data or (data_arguments(row.through) if row.through else ())
+    if row.through and overload not in table.facts():  # an `out` form has the same names
+        return data_arguments(row.through.overload)
+    return row.data

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from jaxnpu._src.base.dtypes import DTypeLike, parse_dtype
-from jaxnpu._src.formats.ids import FormatLike, parse_spelling
+from jaxnpu._src.formats.ids import Format, FormatLike, parse_spelling
 from jaxnpu._src.formats.table import PLAIN_FORMATS
 from jaxnpu._src.placement.chips import DEFAULT_CHIP, ChipLike, chip_spec
 from jaxnpu._src.support import table
@@ -55,14 +55,12 @@ def supports(
     """
     overload = find_overload(operator)
     chip = as_it_starts(chip)
-    answer = ask(
-        overload,
-        parse_dtype(dtype).name,
-        chip,
-        tiled=parse_spelling(format).format not in PLAIN_FORMATS,
-        rank=_parse_rank(rank),
-        jit_compile=False,
-    )
+    type_name = parse_dtype(dtype).name
+    format = parse_spelling(format).format
+    tiled = format not in PLAIN_FORMATS
+    # The only tiles for which the table has types are those of FRACTAL_NZ.
+    asked_type = None if tiled and format is not Format.FRACTAL_NZ else type_name
+    answer = ask(overload, asked_type, chip, tiled=tiled, rank=_parse_rank(rank), jit_compile=False)
     if chip_spec(chip).jit_compile and answer.verdict == "passes":
         return replace(answer, reason=f"{answer.reason}, once jit_compile is switched off")
     return answer
@@ -100,13 +98,15 @@ def find_overload(operator: str) -> str:
         return min(_overloads_by_name()[name], key=_oddness)
 
     siblings = _overloads_by_name().get(name.partition(".")[0])
-    nearest = siblings or difflib.get_close_matches(name.lower(), _overloads_by_name(), n=5, cutoff=0.5)
+    nearest = siblings or difflib.get_close_matches(name.lower(), _overloads_by_name(), n=5)
     advice = f"the nearest are {', '.join(nearest)}" if nearest else "give a name such as mm or max.dim"
     raise ValueError(f"unknown operator {operator!r}; {advice}")
 
 
-def _oddness(overload: str) -> tuple[int, bool, int]:
-    """Orders a name's overloads: the usual ones, and then the shortest that does not write to an `out`."""
+def _oddness(overload: str) -> tuple[bool, bool, int, int]:
+    """Orders a name's overloads. The best makes its own result, has an answer, and is a usual one."""
     suffix = overload.partition(".")[2]
+    row = table.row_of(overload)
+    has_no_answer = row is None or (row.route == "composite" and not row.through)
     place = _USUAL_OVERLOADS.index(suffix) if suffix in _USUAL_OVERLOADS else len(_USUAL_OVERLOADS)
-    return place, suffix.endswith(("out", "grad_input")), len(suffix)
+    return suffix.endswith(("out", "grad_input")), has_no_answer, place, len(suffix)

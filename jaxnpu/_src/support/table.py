@@ -15,7 +15,7 @@ TYPES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
 COVERED_CHIPS = ("910B", "910_93", "950", "310P")
-MOST_AXES = 8
+MOST_AXES = 8  # the usual limit, and the only one that the script looks for
 
 # What the aclnn implementation does with one type.
 PASSES = "y"
@@ -31,17 +31,26 @@ class Checks:
 
     Attributes:
       letters: an outcome for each of `TYPES`.
-      limits_axes: whether it refuses more than `MOST_AXES` axes in its first data argument.
+      most_axes: the limit on the rank of its first data argument, if one was seen.
     """
 
     letters: str = UNKNOWN * len(TYPES)
-    limits_axes: bool = False
+    most_axes: int | None = None
     source: str = ""
 
     def outcome(self, dtype: str | None) -> str:
         if dtype not in TYPES:
             return UNKNOWN
         return self.letters[TYPES.index(dtype)]
+
+
+@dataclass(frozen=True)
+class Through:
+    """The overload that another is certain to reach with its data, in all types but `except_for`."""
+
+    overload: str
+    source: str = ""
+    except_for: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ class Row:
       takes_tiles: whether tiled arguments reach the aclnn implementation.
       data: the arguments whose type the checks are about.
       plain: the checks by chip, for plain formats. `tiled` has those for a tiled weight.
-      through: the overload that answers for this one, which has no kernel of its own.
+      through: what answers for an overload that has no checks of its own.
       allocates: whether this is one of the factories that all others end in.
       prefers_legacy: whether it takes its legacy kernel while `allow_internal_format` is on.
     """
@@ -63,7 +72,7 @@ class Row:
     data: tuple[str, ...]
     plain: dict[str, Checks]
     tiled: dict[str, Checks]
-    through: str | None = None
+    through: Through | None = None
     allocates: bool = False
     prefers_legacy: bool = False
 
@@ -112,14 +121,15 @@ def row_of(overload: str) -> Row | None:
 def parse_row(line: str) -> Row:
     _, route, *rest = line.split("\t")
     if route.startswith("as:"):
-        return Row("composite", False, (), {}, {}, through=route.removeprefix("as:"))
+        return Row("composite", False, (), {}, {}, through=Through(route.removeprefix("as:")))
     data = tuple(rest[0].split()) if rest else ()
     plain = {}
     if len(rest) > 1:
         *cells, source = rest[1:]
         for chip, cell in zip(COVERED_CHIPS, cells, strict=True):
             if cell != "=":
-                checks = Checks(cell[: len(TYPES)], cell.endswith(str(MOST_AXES)), source)
+                limit = cell[len(TYPES) :]
+                checks = Checks(cell[: len(TYPES)], int(limit) if limit else None, source)
             plain[chip] = checks
     return Row(route.removesuffix("+tiles"), route.endswith("+tiles"), data, plain, {})
 
@@ -128,17 +138,17 @@ def _with_fact(row: Row, fact: dict[str, Any]) -> Row:
     row = replace(
         row,
         data=tuple(fact["data"].split()) if "data" in fact else row.data,
-        through=fact.get("through", row.through),
         allocates=fact.get("allocates", row.allocates),
         prefers_legacy=fact.get("prefers_legacy", row.prefers_legacy),
     )
-    if "otherwise" not in fact:
-        return row
+    if "through" in fact:
+        except_for = tuple(fact.get("unknown", "").split())
+        return replace(row, through=Through(fact["through"], fact["source"], except_for))
     outcomes = {"passes": PASSES, "refused": REFUSED, "cpu": ON_CPU, "unknown": UNKNOWN}
     letters = dict.fromkeys(TYPES, outcomes[fact["otherwise"]])
     for key, letter in outcomes.items():
         letters |= dict.fromkeys(fact.get(key, "").split(), letter)
-    checks = Checks("".join(letters.values()), fact.get("limits_axes", False), fact["source"])
+    checks = Checks("".join(letters.values()), fact.get("most_axes"), fact["source"])
     chips = fact["chips"].split() if "chips" in fact else COVERED_CHIPS
     if fact.get("tiled"):
         return replace(row, tiled=row.tiled | dict.fromkeys(chips, checks))
