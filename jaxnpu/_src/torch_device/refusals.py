@@ -21,6 +21,8 @@ from jaxnpu._src.torch_device.settings import SETTINGS
 
 _FORBIDS_FALLBACK = "TORCH_NPU_FALLBACK_CPU_DISABLE"
 _IS_INNER = "jaxnpu_inner"  # a key in the metadata of autograd's nodes
+# torch_npu replaces PyTorch's formula for these by one operator (op-plugin's derivatives.yaml).
+_REPLACED_STEPS = {"BinaryCrossEntropyWithLogitsBackward0", "GatherBackward0", "RenormBackward0"}
 
 
 class _Thread(threading.local):
@@ -77,7 +79,7 @@ def check(overload: str, arguments: dict[str, Any]) -> bool:
     if _THREAD.is_in_kernel or not SETTINGS.asks:
         return False
     node = internals.running_node()
-    if node is not None and _IS_INNER in node.metadata:
+    if node is not None and (_IS_INNER in node.metadata or node.name() in _REPLACED_STEPS):
         return False
     support = verdicts.verdict_on(overload, arguments)
     if support.verdict == "passes":

@@ -106,6 +106,10 @@ TAKEN = [
             lambda: torch.gru_cell(*[ones()] * 2, *[tiled(float32, (12, 4))] * 2),
         ),
         ("ten axes that are only moved and viewed", lambda: permuted(10).transpose(0, 1).cpu()),
+        (
+            "a backward formula that is not the card's",
+            lambda: ones().requires_grad_().renorm(2, 0, 1).sum().backward(),
+        ),
         ("the device's own inner copy", lambda: ones(shape=[2] * 5).repeat([2] * 5)),
     ),
     *on(
