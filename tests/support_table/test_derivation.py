@@ -145,6 +145,7 @@ def test_the_limit_on_axes_is_found_only_if_it_is_eight_or_less():
             "if (self.dtype() == at::kBool) { EXEC_NPU_CMD(aclnnToy, self.to(at::kHalf), n); return self; }",
             {"bool": "y"},
         ),
+        ("auto lengths = apply_tensor(n, n).cpu();", {}),
         ("TORCH_CHECK(self.scalar_type() != at::kHalf, n);", {"float16": "n"}),
         ('if (IsGteCANNVersion("9.2.0", "CANN")) return self;', {}),
         ("if (c10_npu::GetSocVersion() < c10_npu::SocVersion::Ascend910B1) return self;", {}),
@@ -153,6 +154,12 @@ def test_the_limit_on_axes_is_found_only_if_it_is_eight_or_less():
 )
 def test_what_op_plugin_does_first_counts(before, expected):
     assert derive(plugin=before + LAUNCH)[0] == letters("n", **{"float16": "y"} | expected)
+
+
+def test_a_result_has_the_type_of_its_options_and_not_of_its_model():
+    plugin = "EXEC_NPU_CMD(aclnnToy, apply_tensor(self, self.options().dtype({})), n);"
+    assert derive(plugin=plugin.format("self.scalar_type()"))[0] == HALF
+    assert derive(plugin=plugin.format("Other(n)"))[0] == letters("?")
 
 
 def test_a_recipe_stands_for_the_function_that_upstream_generates():

@@ -19,6 +19,7 @@ READ = """
     910B    refused  conv2d:float64 cat:complex128 abs_:complex64 scaled_dot_product_attention:float64
     910B    cpu      lgamma:float32 scatter_reduce:float16
     910B    unknown  conv2d:complex64 lstm:bfloat16 lstm_cell:float32 einsum:float32 scatter_reduce:float32
+    910B    unknown  _pad_packed_sequence:float32
     910_93  refused  max.dim:int32 mm:float64
     950     passes   floor_:int32 repeat_interleave:int16 max.dim:int32 kthvalue:bfloat16
     950     refused  nansum:int32 trunc:float64 lstm_cell:float32 npu_transpose:float16

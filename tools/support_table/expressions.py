@@ -217,7 +217,8 @@ class Expressions:
         if not isinstance(owner, Tensor):
             return library.method(owner, name, values)
         if name == "cpu" or (name == "to" and values[:1] in (["cpu"], [Marker.CPU])):
-            self._mark(ON_CPU, variables)
+            if owner.dtype is not None:  # it is the data, and not just some lengths
+                self._mark(ON_CPU, variables)
             return None
         if name == "SetDataType":  # other pointers to this tensor would not see it
             self.trace.is_unreliable = True

@@ -106,7 +106,8 @@ def _on_legacy_path(overload: str, row: Row, dtype: str | None, chip: Chip) -> S
         return Support("refused", reason, _ROUTES)
     if not spec.legacy:
         return Support("refused", f"{overload} has no kernel for tiled tensors on the {chip.name}", _ROUTES)
-    # The legacy kernels' own lists are not public. Where aclnn refuses too, no kernel can exist.
+    # The legacy kernels' lists are not public. An operator that only moves data may get by without the chip's
+    # arithmetic, so bfloat16 is refused only if the aclnn kernel, where there is one, refuses it too.
     reached = table.row_of(row.through.overload) if row.through else None
     aclnn_refuses = (reached or row).plain.get(chip.name, Checks()).outcome(dtype) == table.REFUSED
     if dtype == "bfloat16" and not spec.bfloat16 and (aclnn_refuses or row.route == "legacy"):
@@ -120,9 +121,8 @@ def _by_checks(
     outcome = checks.outcome(dtype)
     where = f"on the {chip.name} with CANN {table.cann_version()}"
     if outcome == table.REFUSED and set(checks.letters) == {table.REFUSED}:
-        return Support(
-            "refused", f"{call} takes neither {dtype} nor any other common type {where}", checks.source
-        )
+        reason = f"{call} takes neither {dtype} nor any other common type {where}"
+        return Support("refused", reason, checks.source)
     if outcome == table.REFUSED:
         return Support("refused", f"{call} does not take {dtype} {where}", checks.source)
     if outcome == table.ON_CPU:
