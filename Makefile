@@ -11,6 +11,8 @@ ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py test
 	tests/cli/test_commands.py tests/plot tests/testing tests/rnn/test_reporting.py tests/ops \
 	tests/random/philox/test_910b.py::test_figures \
 	tests/rnn/test_ragged.py::test_checkify_reports_bad_traced_lengths_and_nothing_else
+# What depends most on the machine code that XLA makes. Every test marked usual_compiler is among these.
+EXACT_BITS := tests/random tests/formats tests/quant tests/core/test_storage.py tests/ops/test_packing.py
 
 .PHONY: demo test test-slow test-newest test-lowest test-release lint site bench docs
 
@@ -20,11 +22,14 @@ demo: .venv/.has-base
 # Many tests start a process, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: .venv/.has-test
 	$(BIN)/python -m compileall -q jaxnpu
-	$(ONE_THREAD) $(CACHED) $(BIN)/pytest -q -n 2 --dist worksteal
+	$(ONE_THREAD) $(CACHED) $(BIN)/pytest -q -n 2 --dist worksteal --quick-compiler
 
-# Tests that are slow, need several GB of memory, or download a public checkpoint.
+# Tests that are slow, need several GB of memory, or download a public checkpoint. Then the quick tests of
+# exact bits once more, compiled as a user's programs are.
 test-slow: .venv/.has-test
-	$(ONE_THREAD) $(BIN)/pytest -q -n 2 -m "slow or real_data"
+	$(BIN)/python -m compileall -q jaxnpu
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal -m "slow or real_data"
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal $(EXACT_BITS)
 
 # With the newest JAX, and without PyTorch.
 test-newest:

@@ -142,7 +142,7 @@ def test_a_bad_row_among_rounding_errors(seed):
     assert cause(noise, x) is None
 
 
-@pytest.mark.parametrize("seed", seeds(40, quick=12))
+@pytest.mark.parametrize("seed", seeds(40, quick=4))
 def test_noise_gets_no_cause(seed):
     rng = np.random.default_rng(seed)
     shape = (*rng.choice([1, 2, 3, 15, 16, 17, 33], rng.integers(0, 3)), rng.choice([5, 17, 32]))

@@ -155,6 +155,7 @@ def test_bad_indices():
 
 
 @pytest.mark.parametrize("name", [name for name in TYPES_32 if name not in ("bfloat16", "float8_e5m2")])
+@pytest.mark.usual_compiler
 def test_writes_keep_every_bit(name):
     x, new = random_bits((17, 7), name), random_bits((17, 4), name, seed=1)
     t = npu.tensor(x, "NZ").at[:, ::2].set(new).at[1:3].set(x[5:7])

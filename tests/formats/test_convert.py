@@ -67,6 +67,7 @@ def test_the_figures_catch_a_wrong_row(fault, monkeypatch, request):
 
 
 @pytest.mark.parametrize("name", TYPES_32 + TYPES_64)
+@pytest.mark.usual_compiler
 def test_every_type_keeps_its_bits_and_pads_with_zero_bits(name):
     x = random_bits((2, 33, 70), name)
     c0 = 64 if name in ("int4", "uint4", "float4_e2m1fn") else 32 if x.itemsize == 1 else 16

@@ -48,6 +48,7 @@ def test_a_scale_is_cut_unless_round_mode_is_1():
 
 
 @each_way
+@pytest.mark.usual_compiler
 def test_a_float32_weight_is_cut_to_float4_or_else_to_zero(wrap):
     weight = np.float32([[6, -0.0, -0.5, 1.9, -7.9, 8, -0.25, np.nan]])
     words = np.asarray(wrap(npu.ops.convert_weight_to_int4pack)(weight))

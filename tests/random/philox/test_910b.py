@@ -73,6 +73,7 @@ def test_the_printed_mask_has_our_order_of_bits():
 
 
 @pytest.mark.parametrize("call", DRAWS.values(), ids=DRAWS)
+@pytest.mark.usual_compiler
 def test_jit_windows_formats_and_sharding_keep_the_values(call):
     whole, after = call(GEN, (8, 37))
     assert_same_bits(jax.jit(lambda gen: call(gen, (8, 37))[0])(GEN), whole)

@@ -35,6 +35,7 @@ DRAWS = {
         ("normal", ("float32", 0.0, 0.02)),
     ],
 )
+@pytest.mark.usual_compiler
 def test_the_same_values_however_they_are_compiled(name, arguments):
     def draw(gen, *arguments, **options):
         return getattr(gen, name)((70, 301), *arguments, **options)[0]
