@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from harness import against, medians, print_machine, print_table
@@ -104,6 +105,25 @@ def distilgpt2() -> None:
         ]
         rows.append([tokens, f"{times['cpu'] * 1e3:.0f}", *ratios])
     print_table(["Tokens", "CPU, ms", "Time over the CPU's (at most)", "With 24 tiled weights"], rows)
+    cost_of_asking(models["ND"])
+
+
+def cost_of_asking(model: torch.nn.Module) -> None:
+    """What it adds to look up each call in the table of refusals."""
+
+    def forward(ids: torch.Tensor, refusals: Literal["warn", "ignore"]) -> None:
+        jaxnpu.torch_device.install("910B", refusals=refusals)
+        with torch.no_grad():
+            model(ids)
+
+    rows = []
+    for tokens in (16, 128):
+        ids = torch.arange(1000, 1000 + tokens)[None].npu()
+        times = medians(
+            {name: functools.partial(forward, ids, name) for name in ("ignore", "warn")}, rounds=41
+        )
+        rows.append([tokens, against(times["warn"] / times["ignore"], 1.05, at_most=True)])
+    print_table(["Tokens", 'Time over that with refusals="ignore" (at most)'], rows)
 
 
 if __name__ == "__main__":
