@@ -109,7 +109,7 @@ def test_masked_select_resizes_what_it_allocated_in_the_inputs_format():
 
 def test_an_operator_on_over_eight_axes_warns_at_the_callers_line():
     t = npu.zeros((2,) * 10).T
-    for operator in (npu.contiguous, lambda t: t + 1, lambda t: npu.stack([t])):
+    for operator in (npu.contiguous, lambda t: t.reshape(-1), lambda t: t + 1, lambda t: npu.stack([t])):
         with pytest.warns(UserWarning, match="at most 8 axes") as caught:
             operator(t)
         assert caught[0].filename == __file__

@@ -108,6 +108,8 @@ def clone(
     ('FRACTAL_NZ', 'ND')
     """
     t = as_tensor(t)
+    if not t.is_contiguous():
+        check_operator_rank("copy", t.shape)
     placement = place_clone(placement_of(t), t.dtype, preserves_strides(memory_format), parse_chip(chip))
     with jax.named_scope("npu.clone"):
         data = storage.store(plain_array(t), placement)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from jaxnpu._src.base.shapes import ShapeLike, as_axis
+from jaxnpu._src.placement.chips import check_operator_rank
 from jaxnpu._src.placement.copies import place_reshaped_copy
 from jaxnpu._src.views.view import View, check_within, strided
 
@@ -77,6 +78,8 @@ class ViewMethods:
             return self._with_view(reshaped)
         if copy is False:
             return self.view(sizes)  # raises the error that says why no view will do
+        if not view.is_contiguous():
+            check_operator_rank("copy", view.shape)
         placement = place_reshaped_copy(self._placement, self.dtype)
         return self._from_values(self._values(), placement).view(sizes)
 

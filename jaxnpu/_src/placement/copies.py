@@ -20,7 +20,7 @@ from jaxnpu._src.formats.layout import Layout
 from jaxnpu._src.formats.table import ORIGIN_OF, TILE_ROWS
 from jaxnpu._src.placement.allocation import place_default, place_inheriting, place_strided
 from jaxnpu._src.placement.casts import Move, plan_cast
-from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip, check_operator_rank, takes_legacy_path
+from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip, takes_legacy_path
 from jaxnpu._src.placement.descriptor import Descriptor, Placement, exact_descriptor
 from jaxnpu._src.views.strides import dense_strides, preserved_strides
 from jaxnpu._src.views.view import View
@@ -100,8 +100,6 @@ def place_clone(source: Placement, dtype: np.dtype, preserve: bool, chip: Chip) 
     The rules are those of torch_npu/csrc/aten/ops/op_api/CloneKernelOpApi.cpp and framework/contiguous/.
     """
     old, view = source
-    if not view.is_contiguous():
-        check_operator_rank("copy", view.shape)
     if not takes_legacy_path(chip, "clone", old.format):
         return place_transferred(view) if preserve else place_default(view.shape)
     if _is_slice(source) or _is_reshape(source):

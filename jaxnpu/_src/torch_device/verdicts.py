@@ -53,28 +53,28 @@ def _copy(source: Tensor, dtype: torch.dtype, *, tiled: bool, on_device: bool, i
         return Support("refused", f"the {chip.name} has no cast to or from bfloat16", _CHIP_FACTS)
     if on_device and tiled and not spec.legacy:
         return Support("refused", f"the {chip.name} copies tiled tensors only to the host", _COPY)
-    if tiled or chip.jit_compile:
-        return Support("unknown", "this copy takes the legacy kernels, whose types are not known", _COPY)
-    if source.dim() > MOST_OPERATOR_AXES:
+    is_legacy = tiled or chip.jit_compile  # that path may copy a contiguous tensor as bare bytes
+    if source.dim() > MOST_OPERATOR_AXES and (is_strided or not is_legacy):
         reason = f"a copy takes at most {MOST_OPERATOR_AXES} axes, and this has {source.dim()}"
         return Support("refused", reason, _ACLNN_COPY)
+    if is_legacy:
+        return Support("unknown", "this copy takes the legacy kernels, whose types are not known", _COPY)
     answers = [ask("copy_", Question(each)) for each in (source.dtype, dtype)]
     return next((answer for answer in answers if answer.verdict != "passes"), answers[0])
 
 
 def _new_copy(overload: str, arguments: Arguments, question: Question) -> Support:
-    """`to`, `clone` and `npu_dtype_cast`. The result takes the order of its source's strides, or none."""
+    """`to`, `clone` and `npu_dtype_cast`, which allocate their result and copy into it."""
     source = arguments["self"]
     dtype = arguments.get("dtype") or source.dtype
     if not isinstance(dtype, torch.dtype):  # one of torch_npu's ids
         return ask(overload, Question(None, question.tiled))
     device = arguments.get("device") or source.device
-    if device.type != "npu":
-        is_strided = not source.is_contiguous()
-        return _copy(source, dtype, tiled=question.tiled, on_device=False, is_strided=is_strided)
-    return if_allocated(
-        dtype, _copy(source, dtype, tiled=question.tiled, on_device=is_npu(source), is_strided=False)
-    )
+    to_device = device.type == "npu"
+    on_device = to_device and is_npu(source)
+    is_strided = is_npu(source) and not source.is_contiguous()
+    support = _copy(source, dtype, tiled=question.tiled, on_device=on_device, is_strided=is_strided)
+    return if_allocated(dtype, support) if to_device else support
 
 
 def _copy_into(overload: str, arguments: Arguments, question: Question) -> Support:

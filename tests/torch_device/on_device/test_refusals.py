@@ -33,7 +33,7 @@ def alarms(program):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         program()
-    return [str(each.message) for each in caught if "would refuse this call" in str(each.message)]
+    return [str(each.message) for each in caught if "would refuse" in str(each.message)]
 
 
 def on(chip, *cases):
@@ -89,6 +89,7 @@ REFUSED = [
         ("no complex tensor", lambda: torch.empty(2, dtype=complex64, device="npu")),
         ("no complex tensor", lambda: torch.zeros(2, dtype=complex64, device="npu")),
         ("no complex tensor", lambda: ones(complex64)),
+        ("a copy takes at most 8 axes", lambda: permuted(10).contiguous()),
     ),
 ]
 TAKEN = [
