@@ -19,6 +19,9 @@ from jaxnpu._src.torch_device.settings import SETTINGS
 
 Arguments = dict[str, Any]  # by their names in the schema. Those left at their defaults may be missing
 
+_NUMBERS = (bool, int, float, complex)  # in the order of promotion
+_data_names = functools.cache(lookup.data_arguments)
+
 
 class Question(NamedTuple):
     """The arguments of `lookup.ask` that depend on the call."""
@@ -31,7 +34,7 @@ class Question(NamedTuple):
 def better_types(overload: str, arguments: Arguments) -> tuple[str, ...]:
     """The types in which a call that is refused would pass. There are none if its type is not at fault."""
     passing = lookup.passing_types(overload, SETTINGS.chip)
-    data = (_listed(arguments.get(name)) for name in lookup.data_arguments(overload))
+    data = (_listed(arguments.get(name)) for name in _data_names(overload))
     given = {_name(t.dtype) for tensors in data for t in tensors if is_npu(t)}
     return () if given.issubset(passing) else passing
 
@@ -58,7 +61,7 @@ def _buffer(t: Tensor) -> Buffer | None:
 
 def question_about(overload: str, arguments: Arguments) -> Question | None:
     """Describes a call by its tensors on the device. This runs for every call, so it makes one pass."""
-    data_names = lookup.data_arguments(overload)
+    data_names = _data_names(overload)
     data = []
     tiled = False
     is_covered = arguments.get("dtype") is None or not data_names
@@ -99,18 +102,19 @@ def _type_of_result(arguments: Arguments) -> torch.dtype | None:
 
 
 def by_the_table(overload: str, arguments: Arguments, question: Question) -> Support:
-    data_names = lookup.data_arguments(overload)
+    data_names = _data_names(overload)
     if not data_names:
         return if_allocated(question.dtype, ask(overload, question))
-    on_host = [name for name in data_names if _is_on_host(arguments.get(name))]
-    if on_host and question.dtype:
-        return _with_scalar(overload, arguments, question, on_host)
+    if question.dtype and len(data_names) > 1:
+        on_host = [name for name in data_names if _is_on_host(arguments.get(name))]
+        if on_host:
+            return _with_scalar(overload, arguments, question, on_host)
     return ask(overload, question)
 
 
 def _is_on_host(value: Any) -> bool:
     """Whether a data argument is a number or a CPU tensor."""
-    return value.is_cpu if isinstance(value, Tensor) else isinstance(value, int | float | complex)
+    return value.is_cpu if isinstance(value, Tensor) else isinstance(value, _NUMBERS)
 
 
 def if_allocated(dtype: torch.dtype | None, otherwise: Support) -> Support:
@@ -123,23 +127,28 @@ def if_allocated(dtype: torch.dtype | None, otherwise: Support) -> Support:
 
 def _with_scalar(overload: str, arguments: Arguments, question: Question, on_host: list[str]) -> Support:
     """For `t + 1`, the card runs the kernel of `add.Tensor` or of `add.Scalar`. So both must agree."""
-    first, *others = lookup.data_arguments(overload)
-    untyped = ask(overload, Question(None, question.tiled))
-    if len(others) != 1 or on_host != others or not is_npu(arguments[first]):
-        return untyped
-    if _kind(arguments[others[0]]) > _kind(arguments[first]):  # the tensor is promoted
-        return untyped
-    for_tensor = ask(overload, question)
-    for_scalar = ask(overload.replace(".Tensor", ".Scalar"), question)
-    has_twin = ".Tensor" in overload
-    return for_tensor if has_twin and for_tensor.verdict == for_scalar.verdict else untyped
+    first, *others = _data_names(overload)
+    is_tensor_and_scalar = ".Tensor" in overload and len(others) == 1 and on_host == others
+    # A scalar of a higher kind promotes the tensor.
+    if is_tensor_and_scalar and _kind(arguments[others[0]]) <= _kind(arguments[first]):
+        for_tensor = ask(overload, question)
+        for_scalar = ask(overload.replace(".Tensor", ".Scalar"), question)
+        if for_tensor.verdict == for_scalar.verdict:
+            return for_tensor
+    return ask(overload, Question(None, question.tiled))
 
 
-def _kind(value: Any) -> int:
-    """Orders numbers and tensors as promotion does: booleans, integers, floats, complex numbers."""
-    if isinstance(value, Tensor):
-        return (value.dtype != torch.bool) + value.is_floating_point() + 2 * value.is_complex()
-    return next(place for place, kind in enumerate((bool, int, float, complex)) if isinstance(value, kind))
+def _kind(value: Tensor | complex) -> int:
+    of: torch.dtype | type = value.dtype if isinstance(value, Tensor) else type(value)
+    return _kind_of_type(of)
+
+
+@functools.cache
+def _kind_of_type(of: torch.dtype | type) -> int:
+    """Orders types as promotion does: booleans, integers, floats, complex numbers."""
+    if isinstance(of, torch.dtype):
+        return (of != torch.bool) + of.is_floating_point + 2 * of.is_complex
+    return next(place for place, kind in enumerate(_NUMBERS) if issubclass(of, kind))
 
 
 def format_if_tiled(t: Tensor) -> Format | None:
