@@ -61,11 +61,39 @@ class _Dropout(torch.autograd.Function):
         return torch.ops.aten.native_dropout_backward(gradient, flags, context.scale), None
 
 
-def dropout(x: Tensor, p: float, train: bool) -> Tensor:
+def _drops_any(x: Tensor, p: float, train: bool) -> bool:
     if not 0 <= p <= 1:
         raise RuntimeError(f"dropout probability has to be between 0 and 1, but got {p}")
-    if p == 0 or not train or not x.numel():
+    return p > 0 and train and x.numel() > 0
+
+
+def dropout(x: Tensor, p: float, train: bool) -> Tensor:
+    if not _drops_any(x, p, train):
         return x
     if p == 1:
         return x * 0
     return _Dropout.apply(x, p)
+
+
+class _Scaled(torch.autograd.Function):
+    """A product with factors that are on the CPU. Strict mode would refuse `mul`, which is not modelled."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, factors: Tensor) -> Tensor:
+        context.factors = factors
+        return memory.adopt(read(x) * factors)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Scaled.apply(gradient, context.factors), None
+
+
+def dropout_in_place(x: Tensor, p: float, train: bool) -> Tensor:
+    """torch_npu has no kernel for it, so it takes PyTorch's own steps, which draw by `bernoulli_`."""
+    if not _drops_any(x, p, train):
+        return x
+    if p == 1:
+        factors = torch.zeros((), dtype=x.dtype, device="cpu")
+    else:
+        factors = read(torch.empty_like(x).bernoulli_(1 - p)) / (1 - p)
+    return x.copy_(_Scaled.apply(x, factors))

@@ -119,6 +119,7 @@ KERNELS = (
     Row("native_dropout", dropout.native_dropout, is_draw=True, on_cpu=dropout.native_dropout_on_cpu),
     Row("native_dropout_backward", dropout.native_dropout_backward),
     Row("dropout", dropout.dropout, Level.COMPOSITE, is_checked=False),
+    Row("dropout_", dropout.dropout_in_place, Level.COMPOSITE, is_checked=False),
     # Sequences
     Row("_pack_padded_sequence", packing.pack, Level.COMPOSITE),
     Row("_pad_packed_sequence", packing.pad, Level.COMPOSITE),

@@ -26,6 +26,20 @@ def test_dropout_in_place_draws_as_bernoulli_does():
     assert torch.equal(torch.npu.get_rng_state(), state)
 
 
+@pytest.mark.parametrize("p", [0.3, 1.0])
+def test_dropout_in_place_has_pytorchs_values_and_gradient_in_strict_mode(reinstall, p):
+    values = torch.linspace(1, 2, 49 * 49).half().view(49, 49)
+    x = values.npu().requires_grad_()
+    reinstall(strict=True)
+    y = F.dropout(x.clone(), p, inplace=True)
+    y.backward(values.npu())
+    on_cpu = F.dropout(torch.ones(1000, dtype=torch.float16), p, inplace=True)
+    expected = values * on_cpu.max() * (y.detach().cpu() != 0)
+    assert expected.bool().float().mean().item() == pytest.approx(1 - p, abs=0.05)
+    assert torch.equal(y.detach().cpu(), expected)
+    assert torch.equal(x.grad.cpu(), expected)
+
+
 def test_only_to_narrows_float64():
     x = torch.ones(2, device="npu", requires_grad=True)
     y = torch_npu.npu_dtype_cast(x, torch.float64)
