@@ -75,17 +75,18 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return _Dropout.apply(x, p)
 
 
-class _Scaled(torch.autograd.Function):
-    """A product with factors that are on the CPU. Strict mode would refuse `mul`, which is not modelled."""
+class _ScaledInPlace(torch.autograd.Function):
+    """A product with factors that are on the CPU. Strict mode would refuse `mul_`, which is not modelled."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, factors: Tensor) -> Tensor:
         context.factors = factors
-        return memory.adopt(read(x) * factors)
+        context.mark_dirty(x)
+        return x.copy_(memory.adopt(read(x) * factors))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _Scaled.apply(gradient, context.factors), None
+        return _ScaledInPlace.apply(gradient.clone(), context.factors), None
 
 
 def dropout_in_place(x: Tensor, p: float, train: bool) -> Tensor:
@@ -96,4 +97,4 @@ def dropout_in_place(x: Tensor, p: float, train: bool) -> Tensor:
         factors = torch.zeros((), dtype=x.dtype, device="cpu")
     else:
         factors = read(torch.empty_like(x).bernoulli_(1 - p)) / (1 - p)
-    return x.copy_(_Scaled.apply(x, factors))
+    return _ScaledInPlace.apply(x, factors)
