@@ -7,7 +7,9 @@ name is blanked out there. A test that then fails must be listed in `last_releas
 
 import ast
 import contextlib
+import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -110,11 +112,15 @@ def main(arguments: list[str]) -> int:
     left_out = 0
     with tempfile.TemporaryDirectory() as folder:
         extract(release["commit"], Path(folder))
-        for file in Path(folder, "tests").rglob("*.py"):
+        for file in Path(folder, "tests").rglob("test_*.py"):  # their helpers must stay whole to be imported
             public, names = without_private(file.read_text())
             file.write_text(public)
             left_out += sum(name.startswith("test_") for name in names)
         no_promise = [f"--deselect={test}" for test in release["no_promise"]]
+        # The device's tests run inside one test, in a process of their own. To list that one as corrected
+        # would hide every other failure there, so the corrected ones are left out of that process instead.
+        on_device = [f"--deselect={test}" for test in release["corrected"] if "/on_device/" in test]
+        os.environ["PYTEST_ADDOPTS"] = shlex.join(on_device)
         with contextlib.chdir(folder):
             status = pytest.main(["tests", *no_promise, *arguments], plugins=[outcomes])
 
