@@ -120,7 +120,7 @@ def cost_of_asking(model: torch.nn.Module) -> None:
     for tokens in (16, 128):
         ids = torch.arange(1000, 1000 + tokens)[None].npu()
         times = medians(
-            {name: functools.partial(forward, ids, name) for name in ("ignore", "warn")}, rounds=41
+            {name: functools.partial(forward, ids, name) for name in ("ignore", "warn")}, rounds=151
         )
         rows.append([tokens, against(times["warn"] / times["ignore"], 1.05, at_most=True)])
     print_table(["Tokens", 'Time over that with refusals="ignore" (at most)'], rows)
