@@ -55,7 +55,7 @@ lint: .venv/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Prints the tables of docs/performance.md. Run nothing else meanwhile.
+# Prints the figures of docs/performance.md. Run nothing else meanwhile.
 bench: .venv/.has-test
 	for name in tensors indexing host lstm random_numbers quantised ops torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
 
