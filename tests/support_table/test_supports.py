@@ -9,7 +9,7 @@ import pytest
 
 import jaxnpu as npu
 from jaxnpu._src.support import table
-from tests.support import run
+from tests.support import needs_torch, run
 
 READ = """
     910B    passes   mm:bfloat16 softmax:float64 mean:bfloat16 cumsum:bool max.dim:int64 cat:complex64
@@ -174,3 +174,28 @@ jaxnpu.supports("mm", "bfloat16")
 assert not {"jax", "torch"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_each_composite_reaches_the_kernel_that_its_fact_names():
+    torch = needs_torch()
+    functional = torch.nn.functional
+    x = torch.ones(2, 2)
+    calls = {
+        "linear": lambda: functional.linear(x, x),
+        "conv2d": lambda: functional.conv2d(x[None], x[None, None]),
+        "conv_transpose1d": lambda: functional.conv_transpose1d(x, x[:, None]),
+        "max_pool2d": lambda: functional.max_pool2d(x[None].requires_grad_(), 2),
+        "log_softmax.int": lambda: x.log_softmax(0),
+        "layer_norm": lambda: functional.layer_norm(x, [2]),
+        "batch_norm": lambda: functional.batch_norm(x, None, None, training=True),
+        "group_norm": lambda: functional.group_norm(x, 1),
+        "nll_loss": lambda: functional.nll_loss(x, torch.tensor([0, 1])),
+        "concat": lambda: torch.concat([x, x]),
+        "masked_fill.Scalar": lambda: x.masked_fill(x > 0, 2),
+        "rnn_tanh_cell": lambda: torch.rnn_tanh_cell(x, x, x, x),
+    }
+    for overload, call in calls.items():
+        with torch.autograd.profiler.profile() as profile:
+            call()
+        reached, _, _ = table.row_of(overload).through.overload.partition(".")
+        assert f"aten::{reached}" in {event.name for event in profile.function_events}, overload
