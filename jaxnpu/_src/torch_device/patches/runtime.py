@@ -1,6 +1,6 @@
 """Printing, profiling, generators, modules, and the parts of PyTorch that the device refuses."""
 
-import sys
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -96,7 +96,7 @@ def apply() -> None:
     wrap(torch.Tensor, "type", _type)
     wrap(torch.Tensor, "record_stream", _record_stream)
     wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
-    wrap(sys.modules[Optimizer.__module__], "_get_foreach_kernels_supported_devices", _foreach_devices)
+    wrap(inspect.getmodule(Optimizer), "_get_foreach_kernels_supported_devices", _foreach_devices)
     if torch.distributed.is_available():
         wrap(torch.distributed, "init_process_group", _without_hccl)
     for name in ("npu", "to"):
