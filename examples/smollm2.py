@@ -50,6 +50,7 @@ class Config(NamedTuple):
     epsilon: float
     rope_theta: float
     end_token: int
+    mesh_axis: str | None = None  # that the heads are split over, if these are one device's heads
 
 
 class Linear(NamedTuple):
@@ -158,6 +159,13 @@ def project(x: jax.Array, linear: Linear) -> jax.Array:
     )
 
 
+def sum_over_devices(config: Config, x: jax.Array) -> jax.Array:
+    """Completes a product of which each device has a part of the inputs."""
+    if config.mesh_axis is None:
+        return x
+    return jax.lax.psum(x, config.mesh_axis)
+
+
 def rotary_tables(config: Config, positions: jax.Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
     """The cosine and the sine, [T, 1, head size], with each angle in both halves."""
     frequencies = config.rope_theta ** -(np.arange(0, config.head_size, 2, np.float32) / config.head_size)
@@ -205,9 +213,10 @@ def forward(
 
         x, _, residual = npu.ops.add_rms_norm(x, residual, layer.attention_norm, config.epsilon)
         x, cache = attend(config, project(x, layer.qkv), cache, own)
-        x = project(x, layer.out)
+        x = sum_over_devices(config, project(x, layer.out))
         x, _, residual = npu.ops.add_rms_norm(x, residual, layer.mlp_norm, config.epsilon)
-        x = project(npu.ops.swiglu(project(x, layer.gate_and_up)), layer.down)
+        x = npu.ops.swiglu(project(x, layer.gate_and_up))
+        x = sum_over_devices(config, project(x, layer.down))
         return (x, residual, cache), None
 
     x = weights.embedding[batch.tokens].to_array()
@@ -242,7 +251,13 @@ def as_batch(sequences: Sequence[Sequence[int]], new_counts: Sequence[int], page
     )
 
 
-def generate(config: Config, weights: Weights, prompts: list[list[int]], steps: int) -> list[list[int]]:
+def generate(
+    config: Config,
+    weights: Weights,
+    prompts: list[list[int]],
+    steps: int,
+    forward: Callable[..., tuple[jax.Array, Cache]] = forward,
+) -> list[list[int]]:
     """The most likely token, `steps` times over, after each prompt."""
     sequences = [list(prompt) for prompt in prompts]
     new_counts = [len(prompt) for prompt in prompts]
