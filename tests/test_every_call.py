@@ -35,6 +35,7 @@ def tensor_calls(t):
         npu.masked_select(t, t > 1, size=4),
     )
     yield t[ROWS], t[ROWS, 3], t.at[ROWS].add(1), t.at[1:3, ::2].multiply(2), t.as_strided((2, 2), (7, 9)) + 1
+    yield t.with_padding(2), t.T.with_padding(t[0, 0]), t.padding, t.index_at(t.locate((1, 2)))
     yield t[jnp.argmax(t[:, 0])], t.max(), t.mean(0), t.T.ravel(), t @ t.T
     yield (
         npu.zeros(SHAPE),

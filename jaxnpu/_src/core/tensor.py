@@ -5,11 +5,12 @@ Python: a descriptor, which says how the buffer holds the whole logical array, a
 array. So a transpose or a slice is a new placement over the same `data`, and runs no program.
 
 This file has the class, its fields, how it is made and flattened and, at the end, its registration with JAX.
-Three families of methods are mixed in. They hold no state:
+Four families of methods are mixed in. They hold no state:
 
 - `view_methods.py`: `reshape`, `permute`, `narrow` and the other views.
 - `operators.py`: `+`, `@`, `<` and Python's other operators.
 - `array_methods.py`: `sum`, `max` and the others that forward to `jax.Array`.
+- `storage_methods.py`: `locate`, `index_at`, `padding` and `with_padding`.
 
 `t[index]` and `t.at[index]` are carried out in `indexing.py`, and `repr(t)` in `display.py`. Other rooms make
 and write tensors through `interface.py`.
@@ -27,7 +28,6 @@ import numpy as np
 
 from jaxnpu._src.base.arrays import AnyArray, ArrayLike, TensorBase, plain_array, to_torch
 from jaxnpu._src.base.dtypes import DTypeLike, byte_count, parse_dtype
-from jaxnpu._src.base.shapes import ShapeLike
 from jaxnpu._src.core import display, indexing, storage
 from jaxnpu._src.core.array_methods import ArrayMethods
 from jaxnpu._src.core.at import Indexer
@@ -37,6 +37,7 @@ from jaxnpu._src.core.indexing import Index
 from jaxnpu._src.core.inputs import as_array, as_dtype, is_float0
 from jaxnpu._src.core.operators import Operators
 from jaxnpu._src.core.static import PLAIN, Static, restored_placement, static_part
+from jaxnpu._src.core.storage_methods import StorageMethods
 from jaxnpu._src.core.view_methods import ViewMethods
 from jaxnpu._src.formats.ids import NZ_FAMILY, Format
 from jaxnpu._src.placement.allocation import place_default
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
     import torch
 
 
-class NpuTensor(ViewMethods, Operators, ArrayMethods, TensorBase):
+class NpuTensor(ViewMethods, Operators, ArrayMethods, StorageMethods, TensorBase):
     """What an Ascend NPU would hold: a buffer, the descriptor of its layout, and a strided view.
 
     It is immutable, and a pytree whose one leaf is `data`. Indexing with integers and slices gives
@@ -239,23 +240,6 @@ class NpuTensor(ViewMethods, Operators, ArrayMethods, TensorBase):
     def is_contiguous(self) -> bool:
         """Whether the strides are row-major. That says nothing about the format."""
         return self._placement.view.is_contiguous()
-
-    def locate(self, index: ShapeLike) -> int:
-        """The position of an element in `data.ravel()`.
-
-        Args:
-          index: one integer for each axis.
-
-        Returns:
-          The position, in elements.
-
-        Raises:
-          IndexError: if the index names no element.
-
-        >>> npu.zeros((15, 17), "float16", format="NZ").locate((3, 16))
-        304
-        """
-        return self._placement.locate(self._placement.view.element(index))
 
     # The logical values.
 

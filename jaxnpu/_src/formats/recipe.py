@@ -169,7 +169,7 @@ class Recipe:
         return ravel(index, self.sizes)
 
     def source_of(self, places: Any) -> tuple[Any, Any]:
-        """Follows a NumPy array of flat positions backwards through the steps, undoing `locate`.
+        """Follows a flat position, or an array of them, backwards through the steps, undoing `locate`.
 
         Returns:
           The flat position that each came from, and whether it holds an element at all. For padding, and for

@@ -43,6 +43,18 @@ class HostBuffer(NamedTuple):
         base = run(recipe.inverse(), self.data)
         return _nonzero_bytes(self.data) == _nonzero_bytes(base)
 
+    def with_padding(self, value: np.ndarray) -> "HostBuffer":
+        """Makes a copy whose padding holds `value`, which has the data's type and broadcasts to its shape."""
+        data = np.array(self.data, order="C")
+        np.copyto(data, value, where=padding_mask(self.placement.descriptor))
+        return HostBuffer(data, self.placement)
+
+
+def padding_mask(descriptor: Descriptor | CannDescriptor) -> np.ndarray:
+    """Marks the places of a storage that hold no element of its base."""
+    is_element = run(descriptor.recipe(), np.ones(descriptor.base_sizes, np.bool_))
+    return np.logical_not(is_element, out=is_element)
+
 
 def _nonzero_bytes(x: np.ndarray) -> int:
     return int(np.count_nonzero(np.ascontiguousarray(x).reshape(-1).view(np.uint8)))

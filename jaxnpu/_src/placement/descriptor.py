@@ -17,6 +17,7 @@ from jaxnpu._src.formats.ids import NZ_FAMILY, Format
 from jaxnpu._src.formats.layout import Layout, recipe_for
 from jaxnpu._src.formats.recipe import Recipe
 from jaxnpu._src.formats.table import FORMATS, ORIGIN_OF, PLAIN_FORMATS
+from jaxnpu._src.views.strides import first_index_at
 from jaxnpu._src.views.view import View
 
 
@@ -134,6 +135,13 @@ class Placement(NamedTuple, Generic[_D]):
         """The flat position in the storage of an element of the view. Takes integers or NumPy arrays."""
         position = self.view.offset + sum(i * s for i, s in zip(index, self.view.strides, strict=True))
         return self.descriptor.recipe().locate(unravel(position, self.descriptor.base_sizes))
+
+    def index_at(self, position: int) -> Shape | None:
+        """Undoes `locate`: the view's first index whose element lies at a flat position, or None."""
+        if self.view.size == 0:
+            return None
+        in_base, is_element = self.descriptor.recipe().source_of(position)
+        return first_index_at(self.view, in_base) if is_element else None
 
 
 AnyPlacement = Placement[Descriptor | CannDescriptor]

@@ -18,6 +18,7 @@ from jaxnpu._src.core.tensor import NpuTensor
 from jaxnpu._src.formats.ids import FormatLike
 from jaxnpu._src.formats.table import ORIGIN_OF
 from jaxnpu._src.placement.allocation import can_hold, place_default, place_new, place_strided
+from jaxnpu._src.placement.buffers import HostBuffer
 from jaxnpu._src.placement.descriptor import Placement, default_descriptor, default_format
 from jaxnpu._src.rnn.packed import PackedSequence, packed_shape
 from jaxnpu._src.views.view import View
@@ -36,9 +37,7 @@ def _placed(x: np.ndarray, placement: Placement, *, dirty: bool = False) -> NpuT
     """Makes a tensor of `x` that lies as `placement` says, on the host, so that nothing is compiled."""
     data = storage.store(x, placement)
     if dirty:
-        descriptor = placement.descriptor
-        holds_value = storage.tile(np.ones(descriptor.base_sizes, np.bool_), descriptor)
-        data = np.where(holds_value, data, uninitialised(x.dtype))
+        data = HostBuffer(data, placement).with_padding(uninitialised(x.dtype)).data
     return from_storage(jax.device_put(data), placement)
 
 

@@ -1,8 +1,10 @@
-"""What strides imply: the order of the axes in memory, density and overlap."""
+"""What strides imply: the order of the axes in memory, density, overlap, and the index at a place."""
+
+import functools
 
 import numpy as np
 
-from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.base.shapes import Shape, ceil_div
 from jaxnpu._src.views.view import View
 
 
@@ -89,3 +91,39 @@ def overlaps_itself(view: View) -> bool:
     touched = np.zeros(rest.span, np.bool_)
     rest.over(touched)[...] = True
     return bool(np.count_nonzero(touched) < rest.size)
+
+
+def first_index_at(view: View, position: int) -> Shape | None:
+    """Finds the first index, in row-major order, of the element at a flat position in the base, or None.
+
+    The axes are tried from the slowest. Each may take only so many steps that the faster ones can still cover
+    the rest of the way. In most views that leaves one choice. Overlapping windows leave several:
+
+    >>> windows = View((3, 4), (2, 1))
+    >>> first_index_at(windows, 5), first_index_at(windows, 8)
+    ((1, 3), None)
+    """
+    shape, strides, offset = view
+    if 0 in shape:
+        return None
+    moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] > 0]
+    slowest_first = sorted(moving, key=strides.__getitem__, reverse=True)
+
+    @functools.cache
+    def first_index(axes: Shape, distance: int) -> Shape | None:
+        """The first index that goes `distance` along `axes`, and is 0 on all others."""
+        if not axes:
+            return (0,) * len(shape) if distance == 0 else None
+        axis = axes[0]
+        faster = axes[1:]
+        reach_of_faster = sum(strides[other] * (shape[other] - 1) for other in faster)
+        fewest_steps = max(0, ceil_div(distance - reach_of_faster, strides[axis]))
+        most_steps = min(shape[axis] - 1, distance // strides[axis])
+        found = []
+        for steps in range(fewest_steps, most_steps + 1):
+            rest = first_index(faster, distance - steps * strides[axis])
+            if rest is not None:
+                found.append((*rest[:axis], steps, *rest[axis + 1 :]))
+        return min(found, default=None)
+
+    return first_index(tuple(slowest_first), position - offset)
