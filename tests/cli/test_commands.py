@@ -43,7 +43,7 @@ def test_demo():
 def test_the_quick_commands_import_no_large_library():
     for line, barred in [
         ("--help", "jax|torch|ml_dtypes|matplotlib"),
-        ("explain 4x4 bf16 NZ", "jax|torch|ml_dtypes|matplotlib"),
+        ("explain 4x4 bf16 NZ --byte 34", "jax|torch|ml_dtypes|matplotlib"),
         ("convert golden.npy out.safetensors --to NZ", "jax|torch"),
         ("inspect out.safetensors", "jax|torch"),
         ("compare out.safetensors golden.npy", "jax|torch"),
@@ -61,6 +61,34 @@ def test_explain():
     assert Path("layout.PNG").read_bytes().startswith(b"\x89PNG")
     assert run("explain 32,1,1,3 DT_FLOAT16 fractal_z --groups 32 --json")["storage_sizes"] == [6, 1, 16, 16]
     assert run("explain 16x128 int4 NZ --json")["nbytes"] == 1024
+
+
+def test_explain_tells_which_element_is_at_a_byte():
+    by_index = run("explain 15x17 float16 NZ --index 3,16 --json")
+    for byte in ("608", "609", "0x260", "0608"):
+        assert run(f"explain 15x17 float16 NZ --byte {byte} --json") == by_index
+    assert run("explain 15x17 float16 NZ --byte 610 --json")["index"] is None
+    assert re.search(r"\nindex +none: this is padding", run("explain 15x17 float16 NZ --byte 610"))
+    # The second group's input channel is the second of its tile's row, and the first is the other group's.
+    assert run("explain 2,1,1,1 int8 FRACTAL_Z --groups 2 --byte 33 --json")["index"] == [1, 0, 0, 0]
+    assert run("explain 2,1,1,1 int8 FRACTAL_Z --groups 2 --byte 32 --json")["index"] is None
+    for bad, message in [
+        ("1024", "1024 bytes"),
+        ("-1", "outside"),
+        ("1.5", "whole"),
+        ("0 --index 0,0", "one of"),
+    ]:
+        assert message in run(f"explain 15x17 float16 NZ --byte {bad}", 2)
+
+
+@pytest.mark.parametrize(("format", "byte"), [("ND", 1), ("ND", 4), ("NZ", 32), ("NZ", 33), ("NZ", 34)])
+def test_explain_names_both_halves_of_a_byte_as_a_file_holds_them(format, byte):
+    values = labels((3, 3), np.uint8)
+    npu.save("four.bin", npu.tensor(values, format, dtype="uint4"))
+    high, low = divmod(Path("four.bin").read_bytes()[byte], 16)
+    facts = run(f"explain 3x3 uint4 {format} --byte {byte} --json")
+    named = [facts["index"], facts["high_half_index"]]
+    assert [0 if index is None else values[tuple(index)] for index in named] == [low, high]
 
 
 def test_sglang_21209_an_unaligned_weight_is_announced():

@@ -29,6 +29,9 @@ from jaxnpu._src.placement.descriptor import AnyPlacement, CannDescriptor
 from jaxnpu._src.plot.layout import draw_placement
 
 IndexOption = Annotated[str | None, Option("--index", help="Show where this element lands, such as 3,16.")]
+ByteOption = Annotated[
+    str | None, Option("--byte", help="Show which element is at this byte, such as 608 or 0x260.")
+]
 
 
 def explain(
@@ -36,6 +39,7 @@ def explain(
     dtype: Annotated[str, Argument(help="The element type, such as float16.")],
     format: Annotated[str, Argument(help="The format, such as NZ.")],
     index: IndexOption = None,
+    byte: ByteOption = None,
     c0: options.C0Option = None,
     axes: options.AxesOption = None,
     groups: options.GroupsOption = 1,
@@ -43,10 +47,14 @@ def explain(
     json: options.JsonOption = False,
 ) -> None:
     """Show how a format stores a shape: sizes, bytes, padding and places."""
+    if index is not None and byte is not None:
+        raise ValueError("--index and --byte ask opposite questions; give one of them")
     element = element_type(dtype)
     sizes = parse_shape(shape)
     placement = place_in_layout(sizes, Layout.parse(format, c0, groups, axes), element)
     facts = layout_facts(placement, element) | _index_facts(placement, index, bits=bit_width(element))
+    if byte is not None:
+        facts |= _byte_facts(placement, _parse_byte(byte, facts["nbytes"]), bits=bit_width(element))
     if plot:
         save_figure(draw_placement(placement), plot)
     if json:
@@ -114,8 +122,31 @@ def _index_facts(placement: AnyPlacement, index: str | None, *, bits: int) -> Fa
         return {}
     numbers = parse_numbers(index, "--index")
     position = placement.locate(placement.view.element(numbers))
+    return {"index": numbers} | _position_facts(placement, position, bits=bits)
+
+
+def _parse_byte(text: str, nbytes: int) -> int:
+    is_hexadecimal = text.strip().lower().startswith("0x")
+    try:
+        byte = int(text, 16 if is_hexadecimal else 10)
+    except ValueError:
+        raise ValueError(f"--byte must be a whole number, such as 608 or 0x260, got {text!r}") from None
+    if not 0 <= byte < nbytes:
+        raise ValueError(f"--byte {text} is outside the storage, whose {nbytes} bytes are counted from 0")
+    return byte
+
+
+def _byte_facts(placement: AnyPlacement, byte: int, *, bits: int) -> Facts:
+    """Says which element a byte belongs to. Of two four-bit elements, the first is in its low half."""
+    position = byte * 8 // bits
+    facts: Facts = {"index": placement.index_at(position)}
+    if bits == 4:
+        facts["high_half_index"] = placement.index_at(position + 1)
+    return facts | _position_facts(placement, position, bits=bits)
+
+
+def _position_facts(placement: AnyPlacement, position: int, *, bits: int) -> Facts:
     return {
-        "index": numbers,
         "storage_index": unravel(position, placement.descriptor.storage_sizes),
         "position": position,
         "byte_offset": position * bits // 8,
@@ -132,7 +163,12 @@ def _as_json(contents: Contents, facts_by_name: dict[str, Facts]) -> Facts:
 
 def _readable(facts: Facts) -> Facts:
     """Prepares facts for people, and leaves out those that only repeat others."""
-    shown = {name: value for name, value in facts.items() if value is not None}
+    shown = {}
+    for name, value in facts.items():
+        if value is not None:
+            shown[name] = value
+        elif name in ("index", "high_half_index"):
+            shown[name] = "none: this is padding"
     shown["padding_share"] = f"{facts['padding_share']:.2%}"
     if facts["base_sizes"] == facts["shape"] and not facts["offset"]:
         del shown["base_sizes"], shown["offset"], shown["origin_format"]
