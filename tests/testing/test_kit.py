@@ -164,6 +164,7 @@ def test_a_lost_layout_and_tolerances():
         lambda **options: testing.assert_tensors_equal(np.ones(2), np.zeros(2), **options),
         lambda **options: testing.assert_tensors_close(np.ones(2), np.zeros(2), **options),
         lambda **options: testing.assert_layout_invariant(lambda t: t.offset, jnp.ones(2), **options),
+        lambda **options: testing.assert_kernel_matches(np.negative, np.abs, np.ones(2), **options),
     ],
 )
 def test_the_assertions_are_chexs(failing):

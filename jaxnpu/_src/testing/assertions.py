@@ -39,7 +39,7 @@ class _Leaves(NamedTuple):
     expected: Any
 
 
-def _through_chex(name: str, check: Callable[[], None], options: dict[str, Any]) -> None:
+def through_chex(name: str, check: Callable[[], None], options: dict[str, Any]) -> None:
     """Runs `check` as an assertion of chex, which takes chex's options and obeys `chex.disable_asserts`."""
     unknown = options.keys() - _CHEX_OPTIONS
     if unknown:
@@ -125,7 +125,7 @@ def assert_tensors_equal(
     >>> npu.testing.assert_tensors_equal(npu.ones((2, 3), format="NZ"), npu.ones((3, 2)).T)
     """
     check = functools.partial(_check_equal, actual, expected, check_layout=check_layout)
-    _through_chex("assert_tensors_equal", check, chex_options)
+    through_chex("assert_tensors_equal", check, chex_options)
 
 
 def _check_equal(actual: object, expected: object, *, check_layout: bool) -> None:
@@ -189,7 +189,7 @@ def assert_tensors_close(
     >>> npu.testing.assert_tensors_close(npu.ones(3), np.full(3, 1.00001))
     """
     check = functools.partial(_check_close, actual, expected, criterion, rtol=rtol, atol=atol)
-    _through_chex("assert_tensors_close", check, chex_options)
+    through_chex("assert_tensors_close", check, chex_options)
 
 
 def _check_close(
@@ -236,7 +236,7 @@ def assert_layout_invariant(
     """
     check_close = functools.partial(_check_close, criterion=criterion, rtol=rtol, atol=atol)
     check = functools.partial(_check_invariant, function, inputs, check_close)
-    _through_chex("assert_layout_invariant", check, chex_options)
+    through_chex("assert_layout_invariant", check, chex_options)
 
 
 def _check_invariant(
