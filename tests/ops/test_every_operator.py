@@ -72,6 +72,7 @@ def test_jit_vmap_and_tiles_give_numpys_results(case):
         return case.call(**arrays), on_tiles, jax.vmap(lambda arrays: case.call(**arrays))(both)
 
     other = jax.tree.map(lambda x: np.roll(x, 1) if is_float(x) else x, case.arrays)
+    other |= {name: case.arrays[name] for name in case.never_changed}
     jitted, on_tiles, mapped = run(case.arrays, jax.tree.map(lambda *xs: np.stack(xs), case.arrays, other))
     expected = case.call()
     assert_all_close(jitted, expected, case)

@@ -28,6 +28,7 @@ class Case:
       on_device: makes the call of `torch_npu`, from that module and the arguments as the device's tensors. It
         gives the function's results. By default the operator of that name is called.
       never_tiled: the arguments whose format chooses the mode, so that tiling them would make another call.
+      never_changed: the floats that stand for a rule, so that other values would be refused.
       device_chip: the chip whose device runs it, if its arguments name none.
       needs_x64: whether JAX can run it only in its x64 mode.
       is_slow: whether it runs only with the slow tests. Each operator has one case that does not.
@@ -41,6 +42,7 @@ class Case:
     codes_off_by: int = 0
     on_device: Callable | None = None
     never_tiled: tuple[str, ...] = ()
+    never_changed: tuple[str, ...] = ()
     device_chip: str = "910B"
     needs_x64: bool = False
     is_slow: bool = False

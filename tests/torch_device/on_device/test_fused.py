@@ -21,8 +21,12 @@ CASES = [case for case in all_cases() if case.function in ROWS]
 COMPILED = ("lstm", "lstm_cell", "gru")
 
 
+def chip_of(case):
+    return case.arguments.get("chip", case.device_chip)
+
+
 def on_its_chip(case):
-    return [pytest.mark.chips(case.arguments.get("chip", case.device_chip))]
+    return [pytest.mark.chips(chip_of(case))]
 
 
 def as_tensors(case):
@@ -33,7 +37,7 @@ def as_tensors(case):
         if re.search(rf"(int|SymInt)\[\]\?? {name}\b", row.schema()):
             arguments[name] = value.tolist()
         else:
-            device = "cpu" if name in row.on_cpu else "npu"
+            device = "cpu" if name in row.on_cpu_for(chip_of(case)) else "npu"
             arguments[name] = jax.tree.map(lambda x, device=device: to_torch(x).to(device), value)
     return arguments
 

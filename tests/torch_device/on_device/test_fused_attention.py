@@ -6,7 +6,9 @@ import torch
 import torch_npu
 from torch.nn.functional import scaled_dot_product_attention
 
+import jaxnpu as npu
 from jaxnpu._src.base.caller import NpuWarning
+from tests.ops.cases import serving
 from tests.support import compilations
 
 
@@ -118,6 +120,38 @@ def test_paged_attention_takes_its_lengths_on_the_cpu():
         torch_npu._npu_paged_attention(*arguments)
 
 
+def on_device(arguments, **changed):
+    """A case's arguments as tensors, with its lengths of queries on the CPU."""
+    tensors = {name: torch.tensor(x) for name, x in arguments.items() if isinstance(x, np.ndarray)}
+    moved = {name: t if name == "seq_len" else t.npu() for name, t in tensors.items()}
+    return {name: x for name, x in (arguments | moved | changed).items() if name != "chip"}
+
+
+@pytest.mark.chips("310P")
+def test_the_310p_takes_tiled_pages_and_their_lengths_on_the_device():
+    arguments = on_device(serving.STEP)
+    for name in ("key_cache", "value_cache"):
+        arguments[name] = torch_npu.npu_format_cast(arguments[name], 29)
+    torch_npu._npu_paged_attention(**arguments)
+    assert np.array_equal(arguments["out"].cpu(), npu.ops.paged_attention(**serving.STEP))
+    with pytest.raises(RuntimeError, match="same device"):
+        torch_npu._npu_paged_attention(**arguments | {"context_lens": arguments["context_lens"].cpu()})
+
+
+@pytest.mark.chips("310P")
+def test_each_of_the_310ps_masks_has_its_own_format():
+    with pytest.raises(RuntimeError, match="mask must be in FRACTAL_NZ"):
+        torch_npu._npu_flash_attention_v3(**on_device(serving.PROMPTS))
+    tiled = torch_npu.npu_format_cast(torch.tensor(serving.SQUARE).npu(), 29)
+    with pytest.raises(RuntimeError, match="mask must be in ND"):
+        torch_npu._npu_paged_attention_splitfuse_v2(**on_device(serving.CHUNKS, mask=tiled))
+
+
+def test_the_310ps_operators_are_refused_on_another_chip():
+    with pytest.raises(NotImplementedError, match="not modelled for the 910B: .* only on the 310P"):
+        torch_npu._npu_paged_attention_splitfuse_v2(**on_device(serving.CHUNKS))
+
+
 def test_a_tiled_cache_is_read_where_it_lies(internal_formats):
     plain = paged_arguments()
     tiled = paged_arguments()
@@ -138,6 +172,13 @@ def test_a_tiled_cache_is_read_where_it_lies(internal_formats):
 def test_inference_refuses_float32(program):
     with pytest.raises(RuntimeError, match="float16 or bfloat16, got float32"):
         program()
+
+
+def test_float32_is_computed_while_refusals_are_ignored(reinstall):
+    reinstall(refusals="ignore")
+    inputs = qkv(1, 4, 8, dtype=torch.float32)
+    out, _ = torch_npu.npu_fused_infer_attention_score(*inputs)
+    torch.testing.assert_close(out.cpu(), scaled_dot_product_attention(*(x.cpu() for x in inputs), scale=1))
 
 
 def test_attention_update_gives_no_lse_unless_asked():

@@ -2,6 +2,7 @@
 
 A layout spells its axes: B is the batch, S a position in a sequence, N the head, and D a place in the head.
 H is N and D merged. T is a position among sequences that lie end to end. In a paged cache, B is the page.
+In a tiled page, H is cut into pieces: F is the piece, and C a place in it.
 """
 
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from jaxnpu._src.ops.primitives import namespace, widened
 from jaxnpu._src.ops.stored import Index, Stored
 
 STATIC = {"static": True}  # marks a field that is no array, for when JAX takes its class as a pytree
+PIECE = 16  # the size of C
+TILED_PAGES = "BFSC"
 
 
 class Sizes(NamedTuple):
@@ -32,6 +35,8 @@ class Sizes(NamedTuple):
             "N": self.heads,
             "D": self.width,
             "H": self.heads * self.width,
+            "F": self.heads * self.width // PIECE,
+            "C": PIECE,
         }
         return tuple(by_letter[letter] for letter in layout)
 
@@ -74,7 +79,7 @@ class Operand:
         else:
             picked = plain_array(self.values[index])
         tile = widened(picked)
-        if "H" in self.layout:
+        if "D" not in self.layout:
             tile = tile.reshape(len(tile), self.sizes.heads, self.sizes.width)
         if not self._picks_heads_first(place):
             tile = tile.swapaxes(0, 1)
@@ -88,6 +93,8 @@ class Operand:
         if self._picks_heads_first(place):
             return tile
         tile = tile.swapaxes(0, 1)
+        if self.layout == TILED_PAGES:
+            return tile.reshape(len(tile), -1, PIECE)
         return tile.reshape(len(tile), -1) if "H" in self.layout else tile
 
     def _picks_heads_first(self, place: Place) -> bool:

@@ -78,6 +78,12 @@ def check_prefix(mask: AnyArray, prefix: AnyArray) -> None:
             )
 
 
+def rows_to_check(queries: int) -> int:
+    """How many rows of a mask of the shape `TRIANGLE` are compared with the rule that it stands for."""
+    size, _ = TRIANGLE
+    return min(max(queries, _FEWEST_CHECKED_ROWS), size)
+
+
 def _band(reach: Reach, *, from_end: bool) -> Band:
     if reach.before + reach.after < 0:
         raise ValueError(
@@ -107,7 +113,7 @@ def _check_triangle(mask: AnyArray, sparse_mode: int, queries: int) -> None:
     if known_mask is None:
         return
     size, _ = TRIANGLE
-    rows = min(max(queries, _FEWEST_CHECKED_ROWS), size)
+    rows = rows_to_check(queries)
     matrix = known_mask[(0,) * (mask.ndim - 2)]
     if ((matrix[:rows] != 0) ^ _triangle()[:rows]).any() or matrix[-1].any():
         raise ValueError(

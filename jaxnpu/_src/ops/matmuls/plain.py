@@ -6,9 +6,17 @@ import numpy as np
 
 from jaxnpu._src.base.arrays import plain_array
 from jaxnpu._src.base.shapes import as_int, as_ints
-from jaxnpu._src.ops.arguments import Array, Weight
+from jaxnpu._src.ops.arguments import Array, Weight, Written
 from jaxnpu._src.ops.calls import operator
-from jaxnpu._src.ops.checks import FLOATS, check_choice, check_rank, check_shape, check_type, refuse_left_out
+from jaxnpu._src.ops.checks import (
+    FLOATS,
+    HALF_FLOATS,
+    check_choice,
+    check_rank,
+    check_shape,
+    check_type,
+    refuse_left_out,
+)
 from jaxnpu._src.ops.codes import INT8
 from jaxnpu._src.ops.matmuls.scales import WORDS, Scales, from_words, scaled
 from jaxnpu._src.ops.matmuls.sums import batch_shape, product
@@ -58,6 +66,33 @@ def matmul(x: Array, w: Weight) -> Array:
     columns = w.shape[-1:] if w.ndim > 1 else ()
     sums = sums.reshape((*batch, *rows, *columns))
     return sums if x.dtype == np.int8 else narrowed(sums, x.dtype)
+
+
+@operator
+def matmul_add_fp32(x: Array, weight: Array, C: Written) -> Written:
+    """`C + x.T @ weight`, in float32. It is ATB's, and adds a linear layer's gradient to a running sum.
+
+    Args:
+      x: [K, M], in float16 or bfloat16.
+      weight: [K, N], of the same type.
+      C: [M, N], in float32, which the card adds to.
+
+    Returns:
+      The new value of `C`. The product is not rounded to the type of `x`.
+
+    Raises:
+      ValueError, TypeError: if the shapes or the types are not so.
+
+    >>> npu.ops.matmul_add_fp32(np.float16([[2048], [1]]), np.float16([[1], [1]]), [[0.5]]).tolist()
+    [[2049.5]]
+    """
+    check_type(x, "x", HALF_FLOATS)
+    check_type(weight, "weight", (x.dtype,))
+    check_type(C, "C", ("float32",))
+    check_shape(x, "x", ["K", "M"])
+    check_shape(weight, "weight", [len(x), "N"])
+    check_shape(C, "C", [x.shape[1], weight.shape[1]])
+    return C.put((), C.take() + product(x.T, weight))
 
 
 @operator

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from jaxnpu._src.ops.arguments import Kind, parameters_of
+from jaxnpu._src.ops.checks import either
 from jaxnpu._src.torch_device import programs
 from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.fallback import check_on_device
@@ -41,6 +42,7 @@ def kernel_of(row: Fused) -> Kernel:
         arguments = defaults | dict(zip(names, args, strict=False)) | kwargs
         if takes_chip:
             arguments["chip"] = SETTINGS.chip
+        _check_chip(row)
         count_modelled(operator_name)
         _check_devices(row, arguments)
         try:
@@ -66,9 +68,18 @@ def _tensors(value: Any) -> Iterator[Tensor]:
             yield from _tensors(each)
 
 
+def _check_chip(row: Fused) -> None:
+    if row.chips and SETTINGS.chip.name not in row.chips:
+        raise NotImplementedError(
+            f"{row.name} is not modelled for the {SETTINGS.chip.name}: upstream shows it only on the "
+            f"{either(row.chips)}"
+        )
+
+
 def _check_devices(row: Fused, arguments: Arguments) -> None:
+    on_cpu = row.on_cpu_for(SETTINGS.chip.name)
     for name, value in arguments.items():
-        if name not in row.on_cpu:
+        if name not in on_cpu:
             check_on_device(row.name, _tensors(value))
         elif is_npu(value):
             raise RuntimeError(f"{row.name} takes {name} on the CPU, but it is on npu:0; pass {name}.cpu()")

@@ -1,4 +1,4 @@
-"""What only the device has of attention for inference: the forms with `out=`, and the workspaces."""
+"""What only the device has of attention for inference: its checks, the forms with `out=`, and the workspaces."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,19 +6,34 @@ from typing import Any
 import numpy as np
 import torch
 
+from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.ops.arguments import Array, Arrays
 from jaxnpu._src.ops.checks import check_shape, check_type
 from jaxnpu._src.torch_device.aliases import write
 from jaxnpu._src.torch_device.fused.rows import Arguments
 from jaxnpu._src.torch_device.fused.spellings import with_parameters_of
+from jaxnpu._src.torch_device.memory import placement_of
+from jaxnpu._src.torch_device.settings import SETTINGS
 
 _OUT_NAMES = ("attention_out", "softmax_lse")
 
 
 def refuse_float32(arguments: Arguments) -> None:
-    """The functions take it, but no kernel does."""
-    if arguments["query"].dtype == torch.float32:
+    """The functions take it, but no kernel does. A program that ignores refusals gets their result."""
+    if SETTINGS.asks and arguments["query"].dtype == torch.float32:
         raise TypeError("query must be float16 or bfloat16, got float32")
+
+
+def check_mask_is_tiled(arguments: Arguments) -> None:
+    format = placement_of(arguments["mask"]).descriptor.format
+    if format is not Format.FRACTAL_NZ:
+        raise ValueError(f"mask must be in FRACTAL_NZ, got {format.name}; pass npu_format_cast(mask, 29)")
+
+
+def check_mask_is_plain(arguments: Arguments) -> None:
+    descriptor = placement_of(arguments["mask"]).descriptor
+    if descriptor.is_internal:
+        raise ValueError(f"mask must be in ND, got {descriptor.format.name}; pass npu_format_cast(mask, 2)")
 
 
 def with_out(function: Callable[..., Any]) -> Callable[..., Any]:

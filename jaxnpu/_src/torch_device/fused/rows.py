@@ -40,6 +40,8 @@ class Fused:
       differentiable: the places of the results that have a gradient upstream. With none, backward raises.
       returns_written: whether it returns the arguments that it writes to, and not only its other results.
       on_cpu: the tensors that must be on the CPU.
+      on_device_for: the chips that take those tensors on the device instead.
+      chips: the only chips for which upstream shows the operator, if it is known to be for some only.
       int64: the places of the results that are int64 upstream, and int32 in a JAX without its x64 mode.
       symbolic: whether its lists of lengths are `SymInt[]`, which unlike `int[]` takes a tensor too.
       hidden: the function's parameters that torch_npu lacks. `chip` always is one.
@@ -55,6 +57,8 @@ class Fused:
     differentiable: tuple[int, ...] = ()
     returns_written: bool = False
     on_cpu: tuple[str, ...] = ()
+    on_device_for: tuple[str, ...] = ()
+    chips: tuple[str, ...] = ()
     int64: tuple[int, ...] = ()
     symbolic: bool = False
     hidden: tuple[str, ...] = ()
@@ -67,6 +71,10 @@ class Fused:
             object.__setattr__(self, "name", f"npu_{self.function.__name__}")
         if not self.namespace:
             object.__setattr__(self, "namespace", "atb" if self.name.startswith("_npu_") else "npu")
+
+    def on_cpu_for(self, chip: str) -> tuple[str, ...]:
+        """The tensors that a chip takes on the CPU."""
+        return () if chip in self.on_device_for else self.on_cpu
 
     def parameters(self) -> list[inspect.Parameter]:
         """Those of the function that torch_npu has."""

@@ -68,12 +68,28 @@ FUSED = (
         ops.paged_attention,
         "_npu_paged_attention",
         on_cpu=("context_lens",),
+        on_device_for=("310P",),
         prepare=inference.refuse_float32,
     ),
     Fused(
         inference.workspace_of(ops.paged_attention),
         "_npu_paged_attention_get_workspace",
         on_cpu=("context_lens",),
+        on_device_for=("310P",),
+    ),
+    Fused(
+        ops.flash_attention_v3,
+        "_npu_flash_attention_v3",
+        on_cpu=("seq_len",),
+        chips=("310P",),
+        prepare=inference.check_mask_is_tiled,
+    ),
+    Fused(
+        ops.paged_attention_splitfuse_v2,
+        "_npu_paged_attention_splitfuse_v2",
+        on_cpu=("seq_len",),
+        chips=("310P",),
+        prepare=inference.check_mask_is_plain,
     ),
     Fused(ops.attention_update),
     # Caches
@@ -103,6 +119,9 @@ FUSED = (
     Fused(products.grouped_matmul, "npu_grouped_matmul.List"),
     Fused(ops.weight_quant_batchmatmul, prepare=products.prepare_weight_quant),
     Fused(ops.transpose_batchmatmul),
+    Fused(ops.matmul_add_fp32, "_npu_matmul_add_fp32", chips=("910B", "910_93")),
+    # Sampling
+    Fused(ops.top_k_top_p, chips=("910B", "910_93", "950")),
     # Experts
     Fused(ops.moe_gating_top_k_softmax),
     Fused(ops.moe_gating_top_k, differentiable=(0,)),
