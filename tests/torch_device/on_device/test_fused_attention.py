@@ -148,7 +148,7 @@ def test_each_of_the_310ps_masks_has_its_own_format():
 
 
 def test_the_310ps_operators_are_refused_on_another_chip():
-    with pytest.raises(NotImplementedError, match="not modelled for the 910B: .* only on the 310P"):
+    with pytest.raises(NotImplementedError, match=r"not modelled for the 910B: .* only on the 310P"):
         torch_npu._npu_paged_attention_splitfuse_v2(**on_device(serving.CHUNKS))
 
 

@@ -167,7 +167,7 @@ def _check_are_cached(new: Sequences, cached: Sequences) -> None:
 
 
 def _check_causal(mask: Array, queries: int) -> None:
-    """Reads only the first rows of a square, or of its strips, since the whole would cost more than a call."""
+    """Reads only the first rows of a square, or of its strips, since all would cost more than a call."""
     values = known(mask)
     if values is None:
         return

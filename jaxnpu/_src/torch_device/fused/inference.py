@@ -1,4 +1,4 @@
-"""What only the device has of attention for inference: its checks, the forms with `out=`, and the workspaces."""
+"""What only the device has of attention for inference: checks, the forms with `out=`, and workspaces."""
 
 from collections.abc import Callable
 from typing import Any
