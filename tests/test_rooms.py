@@ -6,7 +6,7 @@ import re
 from tests.support import ROOT
 
 SOURCE = ROOT / "jaxnpu/_src"
-USES_PYTORCHS = re.compile(r"torch_device/(internals|patches/(runtime|storages|wrapping))\.py")
+USES_PYTORCHS = re.compile(r"torch_device/((\w+/)?internals|patches/\w+)\.py")
 OF_NAMED_TUPLES = {"_replace", "_asdict", "_make", "_fields"}
 
 

@@ -44,7 +44,7 @@ class Aliases:
                 f"this tensor has shape {tuple(t.shape)}, but its storage was resized to nothing"
             )
         offset = t.storage_offset() - start // t.element_size()
-        alias = internals.empty(0, dtype=t.dtype, device=CPU).set_(host, offset, t.shape, t.stride())
+        alias = internals.empty(0, dtype=t.dtype, device=CPU).set_(host, offset, t.size(), t.stride())
         return internals.with_lazy_signs(alias, t)
 
     def store(self, t: torch.Tensor) -> None:

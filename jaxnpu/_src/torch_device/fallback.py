@@ -98,7 +98,7 @@ def fallback(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     is_listed_as_slow = refusals.check(signature.overload, arguments)
     if SETTINGS.strict or not is_listed_as_slow:
         count_unmodelled(signature.name)
-    with TURN:
+    with TURN, internals.unobserved():
         return run_on_cpu(operator, *args, **kwargs)
 
 

@@ -55,7 +55,7 @@ def point(t: torch.Tensor, storage: torch.UntypedStorage, view: View) -> torch.T
 
 
 def view_of(t: torch.Tensor) -> View:
-    return View(tuple(t.shape), t.stride(), t.storage_offset())
+    return View(tuple(t.size()), t.stride(), t.storage_offset())  # a lazy parameter refuses `shape`
 
 
 def on_cpu(memory: torch.UntypedStorage, dtype: torch.dtype, view: View) -> torch.Tensor:
@@ -153,6 +153,8 @@ def out_arguments(name: str) -> frozenset[str]:
     return frozenset(argument.name for argument in arguments if argument.is_out)
 
 
+# Within it, no subclass of Tensor and no mode sees a call, as none sees the steps of a kernel in C++.
+unobserved = torch._C.DisableTorchFunction
 has_storage = torch._C._has_storage
 running_node = torch._C._current_autograd_node  # the step of a backward pass that this thread is in, or None
 next_node_number = torch._C._autograd._get_sequence_nr  # each thread numbers the nodes that it makes

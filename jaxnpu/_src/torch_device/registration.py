@@ -14,7 +14,8 @@ from jaxnpu._src.torch_device.fused.table import FUSED
 from jaxnpu._src.torch_device.generators import UnknownDrawError
 from jaxnpu._src.torch_device.internals import AUTOCAST, AUTOGRAD, BACKEND, Kernel
 from jaxnpu._src.torch_device.moves import as_device_errors
-from jaxnpu._src.torch_device.patches import pinning, runtime, storages
+from jaxnpu._src.torch_device.patches import table as patches
+from jaxnpu._src.torch_device.patches.patch import When
 from jaxnpu._src.torch_device.record import count_modelled, count_unmodelled
 from jaxnpu._src.torch_device.refusals import checked
 from jaxnpu._src.torch_device.standin import modules, operators
@@ -66,8 +67,8 @@ def register() -> None:
         for key in (BACKEND, "CPU", "Autograd"):
             library.impl(fused.name, kernel, key)
     modules.add_operators(FUSED)
-    for patches in (storages, pinning, runtime):
-        patches.apply()
+    torch.autograd.set_multithreading_enabled(False)  # or backward would run on a thread of the device's
+    patches.apply(When.INSTALL)
 
 
 def _library(namespace: str, kind: str = "IMPL") -> torch.library.Library:

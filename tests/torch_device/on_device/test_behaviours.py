@@ -131,7 +131,7 @@ def test_the_950_has_its_own_casts():
 
 
 @pytest.mark.chips("310P")
-def test_a_compiling_chip_tiles_weights_as_they_arrive():
+def test_patch_tiled_weights():
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), torch.nn.BatchNorm2d(4)).eval()
     expected = model(x := torch.ones(1, 3, 2, 2))
     assert [get_npu_format(part.weight) for part in model.npu()] == [Format.FRACTAL_Z, Format.NC1HWC0]

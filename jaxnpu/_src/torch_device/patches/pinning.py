@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from jaxnpu._src.torch_device.patches.wrapping import FACTORIES, NEW_METHODS, wrap
-
 
 def pinned(t: torch.Tensor) -> torch.Tensor:
     """`t` itself, with its storage marked as pinned."""
@@ -16,26 +14,17 @@ def pinned(t: torch.Tensor) -> torch.Tensor:
     return t
 
 
-def _is_pinned(t: torch.Tensor, device: object = None) -> bool:
+def is_pinned(t: torch.Tensor, device: object = None) -> bool:
     return t.layout == torch.strided and hasattr(t.untyped_storage(), "is_marked_pinned")
 
 
-def _pin_memory(t: torch.Tensor, device: object = None) -> torch.Tensor:
-    return t if _is_pinned(t) else pinned(t.clone())
+def pin_memory(t: torch.Tensor, device: object = None) -> torch.Tensor:
+    return t if is_pinned(t) else pinned(t.clone())
 
 
-def _factory(original: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
+def factory(original: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
     """Serves `pin_memory=True`, for which PyTorch would ask the device for an allocator."""
     if not kwargs.get("pin_memory"):
         return original(*args, **kwargs)
     kwargs["pin_memory"] = False
     return pinned(original(*args, **kwargs))
-
-
-def apply() -> None:
-    torch.Tensor.is_pinned = _is_pinned
-    torch.Tensor.pin_memory = _pin_memory
-    for name in FACTORIES:
-        wrap(torch, name, _factory)
-    for name in NEW_METHODS:
-        wrap(torch.Tensor, name, _factory)

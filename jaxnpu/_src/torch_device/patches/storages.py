@@ -12,13 +12,13 @@ from jaxnpu._src.torch_device.internals import view_of
 from jaxnpu._src.torch_device.kernels import resize_storage
 from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.moves import as_device_errors
-from jaxnpu._src.torch_device.patches.wrapping import wrap
+from jaxnpu._src.torch_device.patches.patch import Wrapper
 from jaxnpu._src.torch_device.turns import in_turn
 
 Storage: TypeAlias = torch.UntypedStorage
 
 
-def _new(cls: type, *args: Any, **kwargs: Any) -> Storage:
+def construct(cls: type, *args: Any, **kwargs: Any) -> Storage:
     """Makes a storage on the device too, for which PyTorch has no allocator."""
     device = kwargs.get("device")
     if device is None or torch.device(device).type != "npu":
@@ -27,7 +27,7 @@ def _new(cls: type, *args: Any, **kwargs: Any) -> Storage:
     return memory.on_device(Buffer(Storage(*args), None, torch.uint8))
 
 
-def _on_device(name: str, method: Callable[..., Any]) -> None:
+def on_device(method: Callable[..., Any]) -> Wrapper:
     """Replaces a method of storages, for those on the device."""
     method = in_turn(method)
 
@@ -35,20 +35,24 @@ def _on_device(name: str, method: Callable[..., Any]) -> None:
         chosen = method if storage.device.type == "npu" else original
         return chosen(storage, *args, **kwargs)
 
-    wrap(Storage, name, either)
+    return Wrapper(either)
 
 
-def _resize(storage: Storage, nbytes: int) -> Storage:
+def new(storage: Storage) -> Storage:
+    return Storage(device=storage.device)
+
+
+def resize(storage: Storage, nbytes: int) -> Storage:
     resize_storage(storage, nbytes)
     return storage
 
 
-def _clone(storage: Storage) -> Storage:
+def clone(storage: Storage) -> Storage:
     buffer = buffer_of(storage)
     return memory.on_device(Buffer(buffer.host.clone(), buffer.descriptor, buffer.dtype))
 
 
-def _to(original: Callable[..., Storage], storage: Storage, *args: Any, **kwargs: Any) -> Storage:
+def to(original: Callable[..., Storage], storage: Storage, *args: Any, **kwargs: Any) -> Storage:
     """A checkpoint's storage is left for its tensor to shape, though the copy described it as bytes."""
     moved = original(storage, *args, **kwargs)
     if moved is not storage and moved.device.type == "npu":
@@ -56,7 +60,11 @@ def _to(original: Callable[..., Storage], storage: Storage, *args: Any, **kwargs
     return moved
 
 
-def _set_from_file(storage: Storage, *args: Any) -> Storage:
+def write_file(storage: Storage, *args: Any) -> None:
+    buffer_of(storage).untiled()._write_file(*args)
+
+
+def set_from_file(storage: Storage, *args: Any) -> Storage:
     """The old kind of checkpoint fills a storage only after its tensors, and so its format, are rebuilt."""
     buffer = buffer_of(storage)
     saved_nbytes = getattr(storage, "saved_nbytes", storage.nbytes())  # tiling may have made it longer
@@ -70,11 +78,11 @@ def _labels_of(t: torch.Tensor) -> dict[str, bool]:
         return Label.keys(memory.placement_of(t).descriptor)
 
 
-def _get_metadata(original: Callable[..., dict[str, bool]], t: torch.Tensor) -> dict[str, bool]:
+def get_metadata(original: Callable[..., dict[str, bool]], t: torch.Tensor) -> dict[str, bool]:
     return original(t) | (_labels_of(t) if is_npu(t) else {})
 
 
-def _set_metadata(original: Callable[..., None], t: torch.Tensor, metadata: dict[str, bool]) -> None:
+def set_metadata(original: Callable[..., None], t: torch.Tensor, metadata: dict[str, bool]) -> None:
     """Puts the plain values that a checkpoint's storage holds into the format that its tensor notes."""
     original(t, metadata)
     label = Label.among(metadata) if is_npu(t) else None
@@ -95,15 +103,3 @@ def _set_metadata(original: Callable[..., None], t: torch.Tensor, metadata: dict
     if buffer.is_tiled:
         memory.replace_memory(storage, memory.new_buffer(descriptor, t.dtype).host)
         buffer.store(values)
-
-
-def apply() -> None:
-    Storage.__new__ = staticmethod(_new)
-    wrap(Storage, "to", _to)
-    _on_device("new", lambda storage: Storage(device=storage.device))
-    _on_device("resize_", _resize)
-    _on_device("clone", _clone)
-    _on_device("_write_file", lambda storage, *args: buffer_of(storage).untiled()._write_file(*args))
-    _on_device("_set_from_file", _set_from_file)
-    wrap(torch._utils, "get_tensor_metadata", _get_metadata)
-    wrap(torch._utils, "set_tensor_metadata", _set_metadata)

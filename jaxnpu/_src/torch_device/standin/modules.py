@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 import torch
 
 from jaxnpu._src.torch_device.fused.rows import Fused
+from jaxnpu._src.torch_device.patches import table as patches
+from jaxnpu._src.torch_device.patches.patch import When
 from jaxnpu._src.torch_device.standin import device, operators, streams, tensor_types
 
 
@@ -36,7 +38,7 @@ def _top_level() -> dict[str, Any]:
 
 
 def _transfer() -> dict[str, Any]:
-    importlib.import_module(f"{__package__}.transfer").transfer_to_npu()
+    patches.apply(When.TRANSFER)
     return {}
 
 

@@ -1,0 +1,146 @@
+"""Every change that the device makes to PyTorch's Python names, with its reason."""
+
+from jaxnpu._src.torch_device import generators
+from jaxnpu._src.torch_device.patches import cuda, pinning, runtime, storages
+from jaxnpu._src.torch_device.patches.patch import Patch, When, wrapped
+from jaxnpu._src.torch_device.standin import device
+
+_FILLED = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
+# The functions and methods that make a tensor, and take `device` and `pin_memory`.
+_FACTORIES = (
+    *(f"torch.{name}" for name in _FILLED),
+    *(f"torch.{name}_like" for name in _FILLED),
+    *(f"torch.{name}" for name in ("empty_strided", "tensor", "scalar_tensor", "eye", "randperm", "normal")),
+    *(f"torch.{name}" for name in ("arange", "linspace", "logspace", "tril_indices", "triu_indices")),
+    *(f"torch.{name}_window" for name in ("hann", "hamming")),
+    *(f"torch.Tensor.new_{name}" for name in ("empty", "zeros", "ones", "full", "tensor", "empty_strided")),
+)
+_DEVICE_CONTEXT = "torch.utils._device.DeviceContext.__init__"
+
+PATCHES = (
+    # Memory
+    Patch(
+        "pinning",
+        "PyTorch asks the device for an allocator of pinned memory, which Python cannot give",
+        {
+            "torch.Tensor.is_pinned": pinning.is_pinned,
+            "torch.Tensor.pin_memory": pinning.pin_memory,
+            **wrapped(pinning.factory, *_FACTORIES),
+        },
+    ),
+    Patch(
+        "storages",
+        "PyTorch would make, grow and copy a storage with the device's allocator, which does not exist",
+        {
+            "torch.UntypedStorage.__new__": staticmethod(storages.construct),
+            "torch.UntypedStorage.new": storages.on_device(storages.new),
+            "torch.UntypedStorage.resize_": storages.on_device(storages.resize),
+            "torch.UntypedStorage.clone": storages.on_device(storages.clone),
+        },
+    ),
+    Patch(
+        "checkpoints",
+        "torch_npu's checkpoints hold logical values and a note of the format, and not the device's bytes",
+        {
+            "torch.UntypedStorage._write_file": storages.on_device(storages.write_file),
+            "torch.UntypedStorage._set_from_file": storages.on_device(storages.set_from_file),
+            **wrapped(storages.to, "torch.UntypedStorage.to"),
+            **wrapped(storages.get_metadata, "torch._utils.get_tensor_metadata"),
+            **wrapped(storages.set_metadata, "torch._utils.set_tensor_metadata"),
+        },
+    ),
+    # Tensors and modules
+    Patch(
+        "printing",
+        "the operators that format a tensor would count as the program's own",
+        wrapped(runtime.printed, "torch._tensor_str._tensor_str"),
+    ),
+    Patch(
+        "tensor_types",
+        "`Tensor.type` knows no `torch.npu.FloatTensor`",
+        wrapped(runtime.with_type, "torch.Tensor.type"),
+    ),
+    Patch(
+        "generators",
+        "PyTorch's C++ cannot make a generator for a device that is written in Python",
+        {"torch.Generator": generators.Generator},
+    ),
+    Patch(
+        "tiled_weights",
+        "torch_npu tiles some weights as a module arrives, while `jit_compile` is on",
+        wrapped(runtime.with_tiled_weights, "torch.nn.Module.npu", "torch.nn.Module.to"),
+    ),
+    # Devices and streams
+    Patch(
+        "record_stream",
+        "a kernel in Python cannot take a stream",
+        wrapped(runtime.record_stream, "torch.Tensor.record_stream"),
+    ),
+    Patch(
+        "accelerator",
+        "`torch.accelerator` asks C++, where the device has no allocator, streams or current index",
+        {"torch.accelerator.synchronize": device.synchronize},
+    ),
+    # Training
+    Patch(
+        "foreach",
+        "torch_npu lets optimisers choose the `_foreach` operators only from the 910B on (utils/_optim.py)",
+        wrapped(runtime.foreach_devices, "torch.optim.optimizer._get_foreach_kernels_supported_devices"),
+    ),
+    Patch(
+        "profiler",
+        "PyTorch's profiler knows no added device, and the work is the CPU's anyway",
+        wrapped(runtime.profiled_as_cpu, "torch.autograd.profiler.profile.__init__"),
+    ),
+    Patch(
+        "inductor",
+        "Inductor cannot generate code for the device",
+        wrapped(runtime.without_inductor, "torch._TorchCompileInductorWrapper.__call__"),
+    ),
+    # Several processes
+    Patch(
+        "hccl",
+        "PyTorch would call the back end unknown",
+        wrapped(runtime.without_hccl, "torch.distributed.init_process_group"),
+    ),
+    # Programs for CUDA
+    Patch(
+        "cuda_arguments",
+        "`transfer_to_npu` reads a CUDA device as the npu device",
+        wrapped(
+            cuda.on_npu,
+            *_FACTORIES,
+            *(f"torch.{name}_window" for name in ("bartlett", "blackman", "kaiser")),
+            *(f"torch.{name}" for name in ("as_tensor", "asarray", "range", "load", "set_default_device")),
+            "torch.fft.fftfreq",
+            "torch.fft.rfftfreq",
+            "torch.Generator.__new__",
+            "torch.Tensor.to",
+            "torch.nn.Module.to",
+            "torch.nn.Module.to_empty",
+            _DEVICE_CONTEXT,
+        ),
+        When.TRANSFER,
+    ),
+    Patch(
+        "cuda_methods",
+        "`transfer_to_npu` makes `cuda()` move to the npu device",
+        {
+            **wrapped(cuda.to_npu, "torch.Tensor.cuda", "torch.nn.Module.cuda"),
+            "torch.Tensor.is_cuda": cuda.is_cuda,
+        },
+        When.TRANSFER,
+    ),
+    Patch(
+        "cuda_module",
+        "`transfer_to_npu` puts the names of `torch.npu` into `torch.cuda`",
+        cuda.module_changes(),
+        When.TRANSFER,
+    ),
+)
+
+
+def apply(when: When) -> None:
+    for patch in PATCHES:
+        if patch.when is when:
+            patch.apply()

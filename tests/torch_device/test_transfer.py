@@ -1,0 +1,57 @@
+"""Programs for CUDA. `transfer_to_npu` cannot be undone, so they share one process of their own."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import needs_torch
+
+PROGRAM = """
+import sys, torch
+from torch_npu.contrib import transfer_to_npu
+for line in sys.stdin:
+    try:
+        print(repr(eval(line)), flush=True)
+    except Exception as error:
+        print(repr(error), flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def evaluated():
+    """A function that gives the `repr` of an expression's value, after the transfer."""
+    needs_torch()
+    command = [sys.executable, "-c", f"import jaxnpu.torch_device as d; d.install('910B')\n{PROGRAM}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def evaluate(expression):
+            print(expression, file=process.stdin, flush=True)
+            return process.stdout.readline().strip()
+
+        yield evaluate
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        "torch.ones(2, device='cuda')",
+        "torch.as_tensor([1], device=torch.device('cuda:0'))",
+        "torch.ones(2).to('cuda')",
+        "torch.nn.Linear(2, 2).to('cuda').weight",
+        "torch.nn.LazyLinear(2).to('cuda').weight",
+        "torch.Generator('cuda')",
+    ],
+)
+def test_patch_cuda_arguments(evaluated, made):
+    assert evaluated(f"{made}.device") == "device(type='npu', index=0)"
+
+
+def test_patch_cuda_methods(evaluated):
+    assert evaluated("torch.ones(2).cuda().is_npu, torch.ones(2).is_cuda") == "(True, False)"
+    assert evaluated("torch.nn.Linear(2, 2).cuda('cuda:0').weight.is_cuda") == "True"
+
+
+def test_patch_cuda_module(evaluated):
+    assert evaluated("torch.cuda.get_device_name('cuda:0')") == "'Ascend910B1'"
+    assert evaluated("isinstance(torch.npu.Stream(), torch.cuda.Stream)") == "True"
