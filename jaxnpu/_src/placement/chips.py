@@ -68,6 +68,24 @@ CHIPS = {
 }
 
 
+# torch_npu numbers each family's chips in this order, from the first number (NpuVariables.h).
+_SOC_VERSIONS = {
+    "910A": (100, ("910PremiumA", "910ProA", "910A", "910ProB")),
+    "310P": (200, ("310P1", "310P2", "310P3", "310P4", "310P5", "310P7")),
+    "910B": (220, ("910B1", "910B2", "910B2C", "910B3", "910B4", "910B4-1")),
+    "310B": (240, ("310B1", "310B2", "310B3", "310B4")),
+    "910_93": (250, ("910_9391", "910_9392", "910_9381", "910_9382", "910_9372", "910_9362", "910_9363")),
+    "950": (260, ()),
+}
+
+
+def soc_version(name: str) -> int:
+    """torch_npu's number for a chip, such as 223 for `Ascend910B3`. All the 950's chips share one."""
+    first, members = _SOC_VERSIONS[Chip(name).name]
+    numbers = {_bare(member): number for number, member in enumerate(members, first)}
+    return numbers.get(_bare(name), first)
+
+
 def _bare(name: str) -> str:
     """Drops case, separators and the maker's names: `Ascend910_93` gives `91093`."""
     return re.sub(r"[\s_-]", "", name.upper()).removeprefix("HUAWEI").removeprefix("ASCEND")

@@ -1,11 +1,13 @@
 """What the device was installed as. There is one device in a process, so there is one set of settings."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Literal
 
 from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip
 
 Refusals = Literal["warn", "error", "ignore"]
+COMPATIBLE_IMPL = "TORCH_NPU_USE_COMPATIBLE_IMPL"
 
 
 @dataclass
@@ -17,6 +19,7 @@ class Settings:
       device_name: what `torch.npu.get_device_name` gives. It is empty until the device is installed.
       strict: whether an operator that is not modelled raises, instead of running on the CPU.
       refusals: what to do with a call that the card would refuse. Strict mode overrides it.
+      compatible_impl: what the program has told `torch.npu.use_compatible_impl`, if anything.
       torch_folder: where PyTorch's files are, so that a warning can point past them at the user's line.
     """
 
@@ -24,7 +27,15 @@ class Settings:
     device_name: str = ""
     strict: bool = False
     refusals: Refusals = "warn"
+    compatible_impl: bool | None = None
     torch_folder: str = ""
+
+    @property
+    def is_compatible(self) -> bool:
+        """Whether torch_npu's option for results like a GPU's is on. It starts as its variable says."""
+        if self.compatible_impl is None:
+            return os.environ.get(COMPATIBLE_IMPL) == "1"
+        return self.compatible_impl
 
     @property
     def asks(self) -> bool:

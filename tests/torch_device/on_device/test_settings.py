@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 import torch_npu
 
+from jaxnpu._src.torch_device.settings import SETTINGS
+
 
 @pytest.mark.chips("910B", "950")
 def test_empty_with_format_tiles_whatever_the_setting():
@@ -82,6 +84,16 @@ def test_gelu_has_the_tanh_form_before_the_950(compatible, form, monkeypatch):
     y.backward()
     slope = (form(-2.7 + 1e-6) - form(-2.7 - 1e-6)) / 2e-6
     assert [y.item(), x.grad.item()] == pytest.approx([form(-2.7), slope], rel=1e-4)
+
+
+def test_use_compatible_impl_overrides_its_variable(monkeypatch):
+    monkeypatch.setattr(SETTINGS, "compatible_impl", None)  # so that it is put back
+    monkeypatch.setenv("TORCH_NPU_USE_COMPATIBLE_IMPL", "1")
+    assert torch.npu.are_compatible_impl_enabled()
+    for is_on, form in [(False, tanh_gelu), (True, exact_gelu)]:
+        torch.npu.use_compatible_impl(is_on)
+        assert torch.npu.are_compatible_impl_enabled() is is_on
+        assert F.gelu(torch.tensor(-2.7, device="npu")).item() == pytest.approx(form(-2.7), rel=1e-4)
 
 
 def test_allow_internal_format_can_only_be_set(reinstall):

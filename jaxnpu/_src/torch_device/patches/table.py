@@ -81,6 +81,11 @@ PATCHES = (
         "`torch.accelerator` asks C++, where the device has no allocator, streams or current index",
         {"torch.accelerator.synchronize": device.synchronize},
     ),
+    Patch(
+        "cann_version",
+        "torch_npu adds it, and programs tell the back end by it, as by `torch.version.cuda`",
+        {"torch.version.cann": device.get_cann_version()},
+    ),
     # Training
     Patch(
         "foreach",

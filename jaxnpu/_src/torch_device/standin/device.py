@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from jaxnpu._src.placement.chips import chip_spec
+from jaxnpu._src.placement.chips import chip_spec, soc_version
 from jaxnpu._src.torch_device.buffers import USAGE
 from jaxnpu._src.torch_device.generators import DEFAULT
 from jaxnpu._src.torch_device.memory import check_index
@@ -17,6 +17,7 @@ from jaxnpu._src.torch_device.record import warn
 from jaxnpu._src.torch_device.settings import SETTINGS
 
 __all__ = [
+    "are_compatible_impl_enabled",
     "config",
     "current_device",
     "default_generators",
@@ -28,6 +29,7 @@ __all__ = [
     "get_device_properties",
     "get_rng_state",
     "get_rng_state_all",
+    "get_soc_version",
     "init",
     "initial_seed",
     "is_available",
@@ -50,6 +52,7 @@ __all__ = [
     "set_rng_state",
     "set_rng_state_all",
     "synchronize",
+    "use_compatible_impl",
 ]
 
 DeviceLike: TypeAlias = torch.device | str | int | None
@@ -119,6 +122,11 @@ def get_device_properties(device: DeviceLike = None) -> SimpleNamespace:
     return SimpleNamespace(name=get_device_name(device), total_memory=memory)
 
 
+def get_soc_version() -> int:
+    """torch_npu's number for the chip that `get_device_name` names."""
+    return soc_version(SETTINGS.device_name)
+
+
 def get_cann_version(module: str = "CANN") -> str:
     return "9.1.0"
 
@@ -165,6 +173,15 @@ def set_compile_mode(jit_compile: bool = False) -> None:
     SETTINGS.chip = dataclasses.replace(SETTINGS.chip, jit_compile=bool(jit_compile))
     if jit_compile and not SETTINGS.chip.jit_compile:
         warn(f"the {SETTINGS.chip.name} keeps jit_compile off")
+
+
+def use_compatible_impl(is_enable: bool) -> None:
+    """Of all that this changes on a card, only the form of `gelu` is modelled."""
+    SETTINGS.compatible_impl = bool(is_enable)
+
+
+def are_compatible_impl_enabled() -> bool:
+    return SETTINGS.is_compatible
 
 
 def set_option(option: Mapping[str, Any]) -> None:

@@ -15,7 +15,7 @@ import torch
 from jaxnpu._src.torch_device.fused.rows import Fused
 from jaxnpu._src.torch_device.patches import table as patches
 from jaxnpu._src.torch_device.patches.patch import When
-from jaxnpu._src.torch_device.standin import device, operators, streams, tensor_types
+from jaxnpu._src.torch_device.standin import device, operators, placeholders, streams, tensor_types
 
 
 def _exported(*modules: ModuleType) -> dict[str, Any]:
@@ -45,10 +45,16 @@ def _transfer() -> dict[str, Any]:
 # For each module, a function that gives its names when it is first imported.
 _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "torch_npu": _top_level,
-    "torch_npu._C": lambda: operators.INTERNAL,
-    "torch_npu.npu": lambda: _exported(device, streams) | tensor_types.BY_NAME | device.INTERNAL,
+    "torch_npu._C": lambda: operators.INTERNAL | placeholders.INTERNAL,
+    "torch_npu.npu": lambda: (
+        _exported(device, streams, placeholders) | tensor_types.BY_NAME | device.INTERNAL
+    ),
     "torch_npu.npu.utils": _of("device", "get_cann_version"),
     "torch_npu.utils": _of("device", "get_cann_version"),
+    "torch_npu._inductor": dict,
+    "torch_npu.op_plugin": dict,
+    "torch_npu.op_plugin.atb": dict,
+    "torch_npu.op_plugin.atb._atb_ops": _of("placeholders", "_register_atb_extensions"),
     "torch_npu.contrib": dict,
     "torch_npu.contrib.transfer_to_npu": _transfer,
     "torch_npu.testing": dict,
@@ -68,7 +74,6 @@ _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "torch_npu.testing.decorator": _of("case_tools", "Dtypes", "Formats", "instantiate_tests"),
 }
 _GRAPH_CAPTURE = (
-    "NPUGraph",
     "graph",
     "graph_pool_handle",
     "graph_task_group_begin",
