@@ -30,6 +30,8 @@ from ._src.core.joins import concatenate as concatenate
 from ._src.core.joins import stack as stack
 from ._src.core.joins import unstack as unstack
 from ._src.core.select import masked_select as masked_select
+from ._src.core.sharding import device_put as device_put
+from ._src.core.sharding import shard_map as shard_map
 from ._src.core.tensor import NpuTensor as NpuTensor
 from ._src.formats.convert import storage_sizes as storage_sizes
 from ._src.formats.convert import to_logical as to_logical

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -42,6 +43,12 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def collectives(compiled):
+    """The kind of each communication in a compiled program."""
+    kinds = "all-to-all|all-gather|all-reduce|collective-permute|collective-broadcast|reduce-scatter"
+    return re.findall(rf" ({kinds})(?:-start)?\(", compiled.as_text())
 
 
 def needs_torch():

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import checkify
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
 
 import jaxnpu as npu
 from jaxnpu import quant, random, rnn, tree
@@ -98,7 +100,16 @@ def rnn_calls(t):
     )
 
 
-GROUPS = [tensor_calls, quant_calls, threefry_calls, philox_calls, rnn_calls]
+MESH = jax.make_mesh((2,), ("x",), (AxisType.Auto,), devices=jax.devices("cpu"))
+
+
+@jax.jit  # outside jit, JAX compiles a map for each call
+def sharding_calls(t):
+    t = npu.device_put(t, NamedSharding(MESH, P(None, "x")))
+    return [npu.shard_map(lambda t: t.T, mesh=MESH, in_specs=P(None, "x"), out_specs=P("x"))(t)]
+
+
+GROUPS = [tensor_calls, quant_calls, threefry_calls, philox_calls, rnn_calls, sharding_calls]
 WITHOUT_JAX_WORK = {
     *("compare", "from_torch", "load", "save", "storage_sizes", "slice_plan", "choose_capacities"),
     *("to_state_dict", "logical", "summary", "supports"),

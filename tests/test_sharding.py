@@ -13,7 +13,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxnpu as npu
-from tests.support import ROOT, assert_same_bits, labels, nz_by_formula
+from tests.support import ROOT, assert_same_bits, collectives, labels, nz_by_formula
 
 KEY = jax.random.key(0)
 
@@ -23,9 +23,8 @@ def mesh(request):
     return jax.make_mesh((2, 2), ("a", "b"), (request.param,) * 2, devices=jax.devices("cpu"))
 
 
-def collectives(function, *arguments):
-    program = jax.jit(function).lower(*arguments).compile().as_text()
-    return set(re.findall(r"all-to-all|all-gather|all-reduce|collective-permute|reduce-scatter", program))
+def communication(function, *arguments):
+    return set(collectives(jax.jit(function).lower(*arguments).compile()))
 
 
 @pytest.mark.parametrize(
@@ -45,14 +44,14 @@ def test_an_aligned_cast_needs_no_communication(mesh, shape, format, spec):
     tiled = npu.format_cast(t, format)
     assert_same_bits(tiled.data, npu.to_physical(x, format))
     assert tiled.data.addressable_shards[0].data.size < tiled.data.size
-    assert not collectives(lambda t: npu.format_cast(t, format), t)
-    assert not collectives(lambda t: npu.format_cast(t, "ND"), tiled)
+    assert not communication(lambda t: npu.format_cast(t, format), t)
+    assert not communication(lambda t: npu.format_cast(t, "ND"), tiled)
     assert_same_bits(tiled.T.to_array(), x.T)
 
 
 def test_the_check_sees_communication():
     mesh = jax.make_mesh((4,), ("a",), (AxisType.Auto,), devices=jax.devices("cpu"))
-    assert collectives(
+    assert communication(
         lambda x: npu.tensor(x, "NZ"), jax.device_put(labels((40, 16)), NamedSharding(mesh, P("a")))
     )
 
@@ -104,8 +103,8 @@ def test_the_lstm_trains_data_parallel(mesh):
         dense = jax.jit(jax.grad(dense_loss))(PARAMS, x)
         packed = jax.jit(jax.grad(each_packs_its_own))(PARAMS, x, lengths)
         packed_together = jax.jit(jax.grad(packed_loss))(PARAMS, x, lengths)
-        assert collectives(jax.grad(each_packs_its_own), PARAMS, x, lengths) == {"all-reduce"}
-        assert collectives(jax.grad(dense_loss), PARAMS, x) == {"all-reduce"}
+        assert communication(jax.grad(each_packs_its_own), PARAMS, x, lengths) == {"all-reduce"}
+        assert communication(jax.grad(dense_loss), PARAMS, x) == {"all-reduce"}
     chex.assert_trees_all_close(dense, jax.grad(dense_loss)(PARAMS, X), atol=1e-5)
     chex.assert_trees_all_close(packed, packed_together, jax.grad(packed_loss)(PARAMS, X, LENGTHS), atol=1e-5)
 
