@@ -8,6 +8,7 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 CACHED := JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
 # What depends most on the versions of other libraries.
 ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py tests/core/test_tiles.py tests/io \
+	tests/core/test_shard_map.py \
 	tests/cli/test_commands.py tests/plot tests/testing tests/rnn/test_reporting.py tests/ops \
 	tests/random/philox/test_910b.py::test_figures \
 	tests/rnn/test_ragged.py::test_checkify_reports_bad_traced_lengths_and_nothing_else
@@ -57,7 +58,7 @@ lint: .venv/.has-lint
 
 # Prints the figures of docs/performance.md. Run nothing else meanwhile.
 bench: .venv/.has-test
-	for name in tensors indexing host lstm random_numbers quantised ops torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in tensors indexing host lstm random_numbers quantised ops tensor_parallel torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 site: .venv/.has-site
 	$(BIN)/mkdocs build

@@ -8,6 +8,8 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 import jaxnpu as npu
+from examples.smollm2_parallel import make_mesh
+from tests.tiny_model import check_parallel_step
 
 
 def main(address, rank):
@@ -35,6 +37,7 @@ def main(address, rank):
         )
         gradient = jax.jit(jax.grad(total))(params, x, jax.device_put(lengths, P("data")))
     chex.assert_trees_all_close(jax.tree.map(np.asarray, gradient), expected, atol=1e-5)
+    check_parallel_step(make_mesh(2))
     print(f"process {jax.process_index()} of {jax.process_count()} agrees")
 
 
