@@ -27,6 +27,7 @@ class ChipSpec:
       legacy: whether the legacy implementations exist, and with them operators on internal formats.
       internal_by_default: whether torch_npu starts with `allow_internal_format` on.
       bfloat16: whether the chip computes in that type.
+      infinities: whether an overflow gives infinity by default. If not, it saturates and sets a flag.
     """
 
     names: str
@@ -37,6 +38,7 @@ class ChipSpec:
     legacy: bool = True
     internal_by_default: bool = True
     bfloat16: bool = True
+    infinities: bool = False
 
 
 # torch_npu/csrc/core/npu/NpuVariables.cpp and sys_ctrl/npu_sys_ctrl.cpp; aten/common/FormatCastKernelNpu.cpp
@@ -50,18 +52,21 @@ CHIPS = {
         "910B([1-4]|2C|41)|(ATLAS(800[IT]|900|300[IT])?)?A2",
         "Ascend910B1",
         aclnn_cast=True,
+        infinities=True,
         internal_by_default=False,
     ),
     "910_93": ChipSpec(
         "91093(9[12]|8[12]|72|6[23])|910C|(ATLAS(800[IT]|900)?)?A3",
         "Ascend910_9391",
         aclnn_cast=True,
+        infinities=True,
         internal_by_default=False,
     ),
     "950": ChipSpec(
         "950([A-Z][0-9A-Z]*|9[0-9A-Z]{3})|(ATLAS)?A5",
         "Ascend950PR_9599",
         aclnn_cast=True,
+        infinities=True,
         legacy=False,
         internal_by_default=False,
     ),

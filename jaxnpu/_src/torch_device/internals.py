@@ -1,5 +1,6 @@
 """PyTorch's private interfaces for making a device. Only this file and `patches/` use any."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.utils import backend_registration
 
 from jaxnpu._src.views.view import View
@@ -121,6 +123,27 @@ def is_lazy_zeros(t: torch.Tensor) -> bool:
     return t._is_zerotensor()
 
 
+def is_traced(t: torch.Tensor) -> bool:
+    """Whether Python computes `t`'s operators, as for a fake tensor or a DTensor. It then has no memory."""
+    return t._python_dispatch
+
+
+class UntraceableError(UnsupportedOperatorException):
+    """Says that its argument needs real tensors. Dynamo knows the base class, and breaks the graph there."""
+
+    def __str__(self) -> str:
+        return f"{self.func} needs real tensors on the npu device, and not fake ones or DTensors"
+
+
+def keep_out_of_graphs(function: Any) -> None:
+    """Makes Dynamo break its graph at a call of `function`, where it would trace the Python code."""
+    function._torchdynamo_disable = True
+
+
+below_autograd = torch._C._AutoDispatchBelowAutograd
+without_autocast = torch._C._DisableAutocast  # of any device, for the time of a `with` statement
+
+
 def identity(generator: torch.Generator) -> int:
     """A number by which to know a generator, since a kernel gets another Python object for it."""
     return generator._cdata
@@ -153,8 +176,19 @@ def out_arguments(name: str) -> frozenset[str]:
     return frozenset(argument.name for argument in arguments if argument.is_out)
 
 
-# Within it, no subclass of Tensor and no mode sees a call, as none sees the steps of a kernel in C++.
-unobserved = torch._C.DisableTorchFunction
+def unobserved() -> contextlib.AbstractContextManager[None]:
+    """Within it no subclass, mode or autocast sees a call, as none sees the steps of a card's kernel."""
+    if torch._C._is_any_autocast_enabled():  # the CPU's would cast the CPU tensors that a kernel works on
+        return _unobserved_by_autocast_too()
+    return torch._C.DisableTorchFunction()
+
+
+@contextlib.contextmanager
+def _unobserved_by_autocast_too() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), without_autocast():
+        yield
+
+
 has_storage = torch._C._has_storage
 running_node = torch._C._current_autograd_node  # the step of a backward pass that this thread is in, or None
 next_node_number = torch._C._autograd._get_sequence_nr  # each thread numbers the nodes that it makes
