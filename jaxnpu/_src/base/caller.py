@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 _SOURCE = str(Path(__file__).parents[1])
+_TRACED_GRAPHS = "<eval_with_key>"  # the file name of the code that PyTorch writes for a graph
 
 
 class NpuWarning(UserWarning):
@@ -18,7 +19,7 @@ def caller(*libraries: str) -> tuple[int, str]:
     Returns:
       How many frames up it is, and its place as "file:line".
     """
-    skipped = (_SOURCE, contextlib.__file__, *libraries)
+    skipped = (_SOURCE, contextlib.__file__, _TRACED_GRAPHS, *libraries)
     frame = inspect.currentframe()
     level = 0
     while frame is not None and frame.f_code.co_filename.startswith(skipped):

@@ -85,5 +85,7 @@ def buffer_of(storage: torch.UntypedStorage) -> Buffer:
     try:
         return storage.npu_buffer
     except AttributeError:  # PyTorch made this storage itself, over memory that another owns
+        if storage.device.type == "meta":
+            raise internals.UntraceableError("this operator") from None
         storage.npu_buffer = Buffer(internals.over(storage, CPU), None, torch.uint8)
         return storage.npu_buffer

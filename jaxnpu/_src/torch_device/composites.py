@@ -23,11 +23,12 @@ def attention(
     *rest: Any,
     **options: Any,
 ) -> Tensor:
-    """One call of the CPU's fused kernel, unless autograd or dropout needs the single steps."""
+    """One call of the CPU's fused kernel, unless a tracer, autograd or dropout needs the single steps."""
     name = "scaled_dot_product_attention"
     operator = internals.operator_named(name)
     tensors = (query, key, value, attn_mask)
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
+    is_recorded = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    if is_recorded or internals.is_traced(query):
         return operator.decompose(*tensors, dropout_p, *rest, **options)
     if dropout_p:  # the fused kernel takes no generator, and would use the CPU's
         count_unmodelled(name)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from jaxnpu._src.base.arrays import to_numpy, to_torch
-from jaxnpu._src.torch_device import generators, memory
+from jaxnpu._src.torch_device import generators, internals, memory
 from jaxnpu._src.torch_device.aliases import read
 
 
@@ -72,6 +72,9 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
         return x
     if p == 1:
         return x * 0
+    if internals.is_traced(x):
+        y, _ = torch.native_dropout(x, p, True)
+        return y
     return _Dropout.apply(x, p)
 
 
@@ -93,6 +96,8 @@ def dropout_in_place(x: Tensor, p: float, train: bool) -> Tensor:
     """torch_npu has no kernel for it, so it takes PyTorch's own steps, which draw by `bernoulli_`."""
     if not _drops_any(x, p, train):
         return x
+    if internals.is_traced(x):
+        return torch.ops.aten.dropout_.default.decompose(x, p, train)
     if p == 1:
         factors = torch.zeros((), dtype=x.dtype, device="cpu")
     else:

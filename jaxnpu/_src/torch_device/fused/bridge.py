@@ -15,9 +15,10 @@ from torch import Tensor
 
 from jaxnpu._src.ops.arguments import Kind, parameters_of
 from jaxnpu._src.ops.checks import either
-from jaxnpu._src.torch_device import programs
+from jaxnpu._src.torch_device import internals, programs
 from jaxnpu._src.torch_device.aliases import read
 from jaxnpu._src.torch_device.fallback import check_on_device
+from jaxnpu._src.torch_device.fused import traced
 from jaxnpu._src.torch_device.fused.arrays import OnDevice, as_array, as_tensor
 from jaxnpu._src.torch_device.fused.rows import Arguments, Fused
 from jaxnpu._src.torch_device.internals import Kernel
@@ -40,6 +41,8 @@ def kernel_of(row: Fused) -> Kernel:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         arguments = defaults | dict(zip(names, args, strict=False)) | kwargs
+        if any(map(internals.is_traced, _tensors([*args, *kwargs.values()]))):
+            return traced.call(row, arguments)
         if takes_chip:
             arguments["chip"] = SETTINGS.chip
         _check_chip(row)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import torch
+
 from jaxnpu._src.ops.arguments import Kind, Parameter, parameter_of, parameters_of
 
 Arguments = dict[str, Any]  # of one call, by their names in the function, with the defaults filled in
@@ -75,6 +77,11 @@ class Fused:
     def on_cpu_for(self, chip: str) -> tuple[str, ...]:
         """The tensors that a chip takes on the CPU."""
         return () if chip in self.on_device_for else self.on_cpu
+
+    def operator(self) -> Any:
+        """Its overload in `torch.ops`, once that is defined."""
+        packet, _, overload = self.name.partition(".")
+        return getattr(getattr(getattr(torch.ops, self.namespace), packet), overload or "default")
 
     def parameters(self) -> list[inspect.Parameter]:
         """Those of the function that torch_npu has."""

@@ -244,6 +244,9 @@ INTERNAL = {function.__name__: function for function in (_weak_ref_tensor, _empt
 
 def define(library: torch.library.Library) -> None:
     """Defines the functions that programs also reach through `torch.ops.npu`."""
+    for function in (globals()[name] for name in __all__):
+        if inspect.isfunction(function):  # they read formats and count calls, which a graph would not do
+            internals.keep_out_of_graphs(function)
     for function, signature in (
         (npu_format_cast, "(Tensor self, int acl_format, *, int? customize_dtype=None) -> Tensor"),
         (npu_dtype_cast, "(Tensor self, ScalarType dtype) -> Tensor"),
