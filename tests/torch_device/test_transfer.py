@@ -41,6 +41,7 @@ def evaluated():
         "torch.nn.Linear(2, 2).to('cuda').weight",
         "torch.nn.LazyLinear(2).to('cuda').weight",
         "torch.Generator('cuda')",
+        "torch.UntypedStorage(2, device='cuda')",
     ],
 )
 def test_patch_cuda_arguments(evaluated, made):
@@ -55,3 +56,37 @@ def test_patch_cuda_methods(evaluated):
 def test_patch_cuda_module(evaluated):
     assert evaluated("torch.cuda.get_device_name('cuda:0')") == "'Ascend910B1'"
     assert evaluated("isinstance(torch.npu.Stream(), torch.cuda.Stream)") == "True"
+    assert evaluated("torch.cuda.random.manual_seed(7), torch.npu.initial_seed()") == "(None, 7)"
+
+
+PRODUCT = "lambda: (torch.ones(2, 2, device='cuda') @ torch.ones(2, 2).cuda()).dtype"
+
+
+@pytest.mark.parametrize("autocast", ["torch.autocast('cuda')", "torch.cuda.amp.autocast()"])
+def test_patch_cuda_amp(evaluated, autocast):
+    assert evaluated(f"{autocast}({PRODUCT})()") == "torch.float16"
+
+
+def test_the_scalers_for_cuda(evaluated):
+    assert evaluated("torch.cuda.amp.GradScaler().state_dict()['dynamic']") == "True"
+    assert evaluated("torch.amp.GradScaler('cuda', 4.0).scale(torch.ones(()).cuda()).item()") == "4.0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("autocast", ["torch.autocast('cuda')", "torch.cuda.amp.autocast()"])
+def test_a_compiled_function_for_cuda(evaluated, autocast):
+    function = "lambda x: x.to('cuda') @ torch.ones(2, device='cuda').cuda()"
+    call = f"torch.compile({autocast}({function}), fullgraph=True)(torch.ones(2, 2))"
+    assert evaluated(call) == "tensor([2., 2.], device='npu:0', dtype=torch.float16)"
+
+
+def test_patch_cuda_profiler(evaluated):
+    made = "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])"
+    assert evaluated(f"isinstance({made}, sys.modules['torch_npu'].profiler.profile)") == "True"
+    assert evaluated("torch.profiler.schedule(1, 1)(1).name") == "'RECORD_AND_SAVE'"
+
+
+def test_patch_cuda_tools(evaluated):
+    assert evaluated("type(torch.jit.script(torch.nn.ReLU())).__name__") == "'ReLU'"
+    assert "NPUGraph is not modelled" in evaluated("torch.cuda.CUDAGraph()")
+    assert evaluated("torch._utils._get_available_device_type()") == "'npu'"

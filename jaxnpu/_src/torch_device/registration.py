@@ -2,13 +2,14 @@
 
 import functools
 import warnings
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from jaxnpu._src.support import lookup
-from jaxnpu._src.torch_device import internals
+from jaxnpu._src.torch_device import autocast, internals
 from jaxnpu._src.torch_device.fallback import fallback, run_on_cpu
+from jaxnpu._src.torch_device.fused import traced
 from jaxnpu._src.torch_device.fused.bridge import kernel_of
 from jaxnpu._src.torch_device.fused.table import FUSED
 from jaxnpu._src.torch_device.generators import UnknownDrawError
@@ -52,11 +53,14 @@ def register() -> None:
         on_cpu = {*internals.composites_with_cpu_kernels(), *_ALSO_ON_CPU} - rows.keys()
         for name in on_cpu:
             aten.impl(name, functools.partial(fallback, internals.operator_named(name)), BACKEND)
-        _check_whole_composites(aten, but={*rows, *on_cpu, *_CHECKED_BY_THEIR_PARTS})
+        whole = _check_whole_composites(aten, but={*rows, *on_cpu, *_CHECKED_BY_THEIR_PARTS})
+        whole += [name for name, row in rows.items() if row.level is Level.COMPOSITE and row.is_checked]
+        for name, kernel in autocast.kernels(whole).items():
+            aten.impl(name, kernel, AUTOCAST)
         for key in ("Conjugate", "Negative"):  # their fallback copies, which would come back here
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
         everything.fallback(fallback, BACKEND)
-        everything.fallback(_refuse_autocast, AUTOCAST)
+        everything.fallback(torch.library.fallthrough_kernel, AUTOCAST)
     libraries = {namespace: _library(namespace, "FRAGMENT") for namespace in ("npu", "atb")}
     operators.define(libraries["npu"])
     for fused in FUSED:
@@ -66,6 +70,8 @@ def register() -> None:
         kernel = kernel_of(fused)
         for key in (BACKEND, "CPU", "Autograd"):
             library.impl(fused.name, kernel, key)
+        library.impl(fused.name, autocast.uncast(fused.operator()), AUTOCAST)
+        library.impl(fused.name, functools.partial(traced.blank_results, fused), "Meta")
     modules.add_operators(FUSED)
     torch.autograd.set_multithreading_enabled(False)  # or backward would run on a thread of the device's
     patches.apply(When.INSTALL)
@@ -77,17 +83,24 @@ def _library(namespace: str, kind: str = "IMPL") -> torch.library.Library:
     return library
 
 
-def _check_whole_composites(aten: torch.library.Library, *, but: set[str]) -> None:
-    """PyTorch splits these before any fallback sees them, but the card has one kernel for each."""
+def _check_whole_composites(aten: torch.library.Library, *, but: set[str]) -> list[str]:
+    """PyTorch splits these before any fallback sees them, but the card has one kernel for each.
+
+    Returns:
+      Their names.
+    """
+    names = []
     for name, keys in internals.composites():
         if name in but or not lookup.is_registered(name):
             continue
+        names.append(name)
         # Both are fetched first, since a kernel below autograd changes the one above it.
         kernels = {key: internals.present_kernel(name, key) for key in keys}
         for key, kernel in kernels.items():
             aten.impl(
                 name, checked(name, internals.argument_names(name), kernel, has_graph=key == AUTOGRAD), key
             )
+    return names
 
 
 def _as_row_says(name: str, row: Row) -> Kernel:
@@ -132,9 +145,3 @@ def _counted_if_known(name: str, kernel: Kernel, on_cpu: Kernel) -> Kernel:
         return on_cpu(*args, **kwargs)
 
     return drawn
-
-
-def _refuse_autocast(*_: object, **__: object) -> NoReturn:
-    raise NotImplementedError(
-        "autocast is not modelled on the npu device: convert the model and inputs instead"
-    )

@@ -61,11 +61,6 @@ def cpu_packed_batch():
     torch.nn.LSTM(2, 2).npu()(pack_padded_sequence(torch.ones(3, 2, 2), [3, 1]).to("npu"))
 
 
-def under_autocast():
-    with torch.autocast("npu"):
-        X.npu() @ X.npu()
-
-
 @pytest.mark.parametrize(
     ("program", "message"),
     [
@@ -75,7 +70,6 @@ def under_autocast():
         (cpu_packed_batch, "packed on the CPU"),
         (lambda: X.npu().T.clone().view(-1), "view size is not compatible"),
         (lambda: X.to("npu:1"), "one npu device"),
-        (under_autocast, "autocast"),
         (lambda: X[None, None].npu().to(memory_format=torch.channels_last, copy=True), "contiguous_format"),
         (lambda: X.npu().to_sparse(), "sparse"),
         (lambda: npu_format_cast(X, 29), "npu device"),

@@ -154,11 +154,6 @@ def test_patch_profiler():
     assert "aten::cos" in [event.name for event in profile.function_events]
 
 
-def test_patch_inductor():
-    with pytest.raises(RuntimeError, match="Inductor is not modelled"):
-        torch.compile(torch.cos)(torch.ones(2).npu())
-
-
 def test_patch_hccl():
     with pytest.raises(RuntimeError, match="HCCL"):
         torch.distributed.init_process_group("hccl")

@@ -1,23 +1,32 @@
 """The wrappers by which `torch_npu.contrib.transfer_to_npu` sends a program for CUDA to the device."""
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from jaxnpu._src.torch_device.memory import is_npu
-from jaxnpu._src.torch_device.standin import device, streams, tensor_types
+from jaxnpu._src.torch_device.record import warn
+from jaxnpu._src.torch_device.standin import amp, device, streams, tensor_types
 
 is_cuda = property(is_npu)
+storage_is_cuda = property(lambda storage: storage.device.type == "npu")
+_RANDOM = (
+    *("get_rng_state", "get_rng_state_all", "set_rng_state", "set_rng_state_all"),
+    *("initial_seed", "manual_seed", "manual_seed_all", "seed", "seed_all"),
+)
 
 
 def _renamed(value: Any) -> Any:
     """An argument with the npu device wherever it names a CUDA device."""
-    if isinstance(value, str | torch.device) and re.fullmatch(r"cuda(:\d+)?", str(value)):
-        name = str(value).replace("cuda", "npu")
-        return name if isinstance(value, str) else torch.device(name)
+    # Dynamo traces this function, so it has no regular expression.
+    if isinstance(value, str):
+        kind, colon, index = value.partition(":")
+        is_device = kind == "cuda" and (index.isdigit() or not colon)
+        return f"npu{colon}{index}" if is_device else value
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("npu", value.index)
     if isinstance(value, dict):  # a map_location
         return value | {_renamed(old): _renamed(new) for old, new in value.items()}
     return value
@@ -32,12 +41,22 @@ def to_npu(original: Callable[..., Any], moved: Any, *args: Any, **kwargs: Any) 
     return on_npu(moved.npu, *args, **kwargs)
 
 
+def unscripted(original: Callable[..., Any], obj: Any, *args: Any, **kwargs: Any) -> Any:
+    warn("after transfer_to_npu, torch.jit.script and script_method return their argument, as on a card")
+    return obj
+
+
+def npu_graph(original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
+    return torch.npu.NPUGraph(*args, **kwargs)
+
+
 def module_changes() -> dict[str, Any]:
     """What `torch.cuda` takes over from `torch.npu`."""
-    names = {name: getattr(module, name) for module in (device, streams) for name in module.__all__}
+    names = {name: getattr(module, name) for module in (amp, device, streams) for name in module.__all__}
     names |= tensor_types.BY_NAME
     names["DoubleTensor"] = names["FloatTensor"]  # as in torch_npu, which avoids float64
-    return {f"torch.cuda.{name}": _taking_cuda(name, value) for name, value in names.items()}
+    changes = {f"torch.cuda.{name}": _taking_cuda(name, value) for name, value in names.items()}
+    return changes | {f"torch.cuda.random.{name}": changes[f"torch.cuda.{name}"] for name in _RANDOM}
 
 
 def _taking_cuda(name: str, value: Any) -> Any:

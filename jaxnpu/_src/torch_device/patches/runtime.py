@@ -70,11 +70,3 @@ def without_hccl(original: Original, backend: object = None, *args: Any, **kwarg
     if "hccl" in str(backend).lower():
         raise NotImplementedError("HCCL is not modelled: there is one npu device, in one process")
     return original(backend, *args, **kwargs)
-
-
-def without_inductor(
-    original: Original, compiler: object, graph: object, inputs: list[Any], **kwargs: Any
-) -> Any:
-    if any(map(is_npu, inputs)):
-        raise NotImplementedError("Inductor is not modelled on the npu device: run the model eagerly")
-    return original(compiler, graph, inputs, **kwargs)

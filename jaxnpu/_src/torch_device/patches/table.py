@@ -1,9 +1,9 @@
 """Every change that the device makes to PyTorch's Python names, with its reason."""
 
 from jaxnpu._src.torch_device import generators
-from jaxnpu._src.torch_device.patches import cuda, pinning, runtime, storages
+from jaxnpu._src.torch_device.patches import compiling, cuda, pinning, runtime, storages
 from jaxnpu._src.torch_device.patches.patch import Patch, When, wrapped
-from jaxnpu._src.torch_device.standin import device
+from jaxnpu._src.torch_device.standin import amp, device, profiler
 
 _FILLED = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 # The functions and methods that make a tensor, and take `device` and `pin_memory`.
@@ -100,7 +100,17 @@ PATCHES = (
     Patch(
         "inductor",
         "Inductor cannot generate code for the device",
-        wrapped(runtime.without_inductor, "torch._TorchCompileInductorWrapper.__call__"),
+        wrapped(compiling.without_inductor, "torch._TorchCompileInductorWrapper.__call__"),
+    ),
+    Patch(
+        "npu_backends",
+        "torch_npu gives `torch.compile` back ends of its own (dynamo/__init__.py)",
+        wrapped(compiling.with_npu_backends, "torch._dynamo.backends.registry:lookup_backend"),
+    ),
+    Patch(
+        "own_frames",
+        "after a graph break, Dynamo would compile the device's kernels, since they are Python code",
+        wrapped(compiling.without_own_frames, "torch._dynamo.convert_frame:CatchErrorsWrapper.__call__"),
     ),
     # Several processes
     Patch(
@@ -117,9 +127,11 @@ PATCHES = (
             *_FACTORIES,
             *(f"torch.{name}_window" for name in ("bartlett", "blackman", "kaiser")),
             *(f"torch.{name}" for name in ("as_tensor", "asarray", "range", "load", "set_default_device")),
+            "torch.get_device_module",
             "torch.fft.fftfreq",
             "torch.fft.rfftfreq",
             "torch.Generator.__new__",
+            "torch.UntypedStorage.__new__",
             "torch.Tensor.to",
             "torch.nn.Module.to",
             "torch.nn.Module.to_empty",
@@ -133,6 +145,7 @@ PATCHES = (
         {
             **wrapped(cuda.to_npu, "torch.Tensor.cuda", "torch.nn.Module.cuda"),
             "torch.Tensor.is_cuda": cuda.is_cuda,
+            "torch.TypedStorage.is_cuda": cuda.storage_is_cuda,
         },
         When.TRANSFER,
     ),
@@ -140,6 +153,41 @@ PATCHES = (
         "cuda_module",
         "`transfer_to_npu` puts the names of `torch.npu` into `torch.cuda`",
         cuda.module_changes(),
+        When.TRANSFER,
+    ),
+    Patch(
+        "cuda_amp",
+        "`transfer_to_npu` makes CUDA's mixed precision the device's",
+        {
+            **wrapped(cuda.on_npu, "torch.autocast.__init__"),
+            "torch.cuda.amp.GradScaler": amp.GradScaler,
+            "torch.cuda.amp.grad_scaler.GradScaler": amp.GradScaler,
+            **{
+                f"torch.cuda.{module}.{name}": getattr(amp, name)
+                for module in ("amp", "amp.autocast_mode")
+                for name in ("autocast", "custom_fwd", "custom_bwd")
+            },
+        },
+        When.TRANSFER,
+    ),
+    Patch(
+        "cuda_profiler",
+        "`transfer_to_npu` puts torch_npu's profiler in the place of PyTorch's",
+        {
+            f"torch.profiler.{name}": getattr(profiler, name)
+            for name in ("profile", "schedule", "tensorboard_trace_handler")
+        },
+        When.TRANSFER,
+    ),
+    Patch(
+        "cuda_tools",
+        "`transfer_to_npu` turns TorchScript and Triton off, and has PyTorch's helpers choose the device",
+        {
+            **wrapped(cuda.unscripted, "torch.jit.script", "torch.jit.script_method"),
+            **wrapped(cuda.npu_graph, "torch.cuda.CUDAGraph.__new__"),
+            "torch.utils._triton:has_triton": lambda: False,
+            "torch._utils._get_available_device_type": lambda: "npu",
+        },
         When.TRANSFER,
     ),
 )

@@ -15,7 +15,16 @@ import torch
 from jaxnpu._src.torch_device.fused.rows import Fused
 from jaxnpu._src.torch_device.patches import table as patches
 from jaxnpu._src.torch_device.patches.patch import When
-from jaxnpu._src.torch_device.standin import device, operators, placeholders, streams, tensor_types
+from jaxnpu._src.torch_device.standin import (
+    amp,
+    device,
+    operators,
+    optim,
+    placeholders,
+    profiler,
+    streams,
+    tensor_types,
+)
 
 
 def _exported(*modules: ModuleType) -> dict[str, Any]:
@@ -37,6 +46,11 @@ def _top_level() -> dict[str, Any]:
     return _exported(operators) | operators.TYPE_IDS | {"__version__": version}
 
 
+def _npu() -> dict[str, Any]:
+    names = _exported(amp, device, placeholders, streams)
+    return names | tensor_types.BY_NAME | device.INTERNAL | {"mstx": profiler.mstx}
+
+
 def _transfer() -> dict[str, Any]:
     patches.apply(When.TRANSFER)
     return {}
@@ -46,10 +60,20 @@ def _transfer() -> dict[str, Any]:
 _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "torch_npu": _top_level,
     "torch_npu._C": lambda: operators.INTERNAL | placeholders.INTERNAL,
-    "torch_npu.npu": lambda: (
-        _exported(device, streams, placeholders) | tensor_types.BY_NAME | device.INTERNAL
-    ),
-    "torch_npu.npu.utils": _of("device", "get_cann_version"),
+    "torch_npu.npu": _npu,
+    "torch_npu.npu.utils": lambda: {
+        "get_cann_version": device.get_cann_version,
+        "is_support_inf_nan": amp.is_support_inf_nan,
+        "npu_check_overflow": amp.npu_check_overflow,
+    },
+    "torch_npu.npu.amp": _of("amp", "GradScaler", "autocast", "custom_bwd", "custom_fwd"),
+    "torch_npu.npu.amp.autocast_mode": _of("amp", "autocast", "custom_bwd", "custom_fwd"),
+    "torch_npu.npu.amp.common": _of("amp", "amp_definitely_not_available"),
+    "torch_npu.npu.amp.grad_scaler": _of("amp", "GradScaler", "OptState"),
+    "torch_npu.optim": lambda: _exported(optim),
+    "torch_npu.profiler": lambda: _exported(profiler),
+    "torch_npu.profiler.profiler": _of("profiler", "analyse", "profile", "tensorboard_trace_handler"),
+    "torch_npu.profiler.dynamic_profile": _of("profiler", "init", "set_state", "start", "step"),
     "torch_npu.utils": _of("device", "get_cann_version"),
     "torch_npu._inductor": dict,
     "torch_npu.op_plugin": dict,
