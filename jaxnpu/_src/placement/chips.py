@@ -22,6 +22,7 @@ class ChipSpec:
     Attributes:
       names: a pattern for the other names of the family's chips and products, spelled as by `_bare`.
       example: what `torch.npu.get_device_name` calls one of them.
+      memory_gib: the nominal memory of one device of the family's usual card. Some variants have less.
       jit_compile: whether torch_npu starts with `jit_compile` on.
       aclnn_cast: whether format casts go through aclnn where it can do them.
       legacy: whether the legacy implementations exist, and with them operators on internal formats.
@@ -33,6 +34,7 @@ class ChipSpec:
     names: str
     example: str
     _: KW_ONLY
+    memory_gib: int
     jit_compile: bool = False
     aclnn_cast: bool = False
     legacy: bool = True
@@ -43,14 +45,19 @@ class ChipSpec:
 
 # torch_npu/csrc/core/npu/NpuVariables.cpp and sys_ctrl/npu_sys_ctrl.cpp; aten/common/FormatCastKernelNpu.cpp
 CHIPS = {
-    "910A": ChipSpec("910(PREMIUMA|PRO[AB])", "Ascend910A", jit_compile=True, bfloat16=False),
+    "910A": ChipSpec("910(PREMIUMA|PRO[AB])", "Ascend910A", memory_gib=32, jit_compile=True, bfloat16=False),
     "310P": ChipSpec(
-        "310P[1-57]|ATLAS300(I(PRO|DUO)|V(PRO)?)", "Ascend310P3", jit_compile=True, bfloat16=False
+        "310P[1-57]|ATLAS300(I(PRO|DUO)|V(PRO)?)",
+        "Ascend310P3",
+        memory_gib=24,
+        jit_compile=True,
+        bfloat16=False,
     ),
-    "310B": ChipSpec("310B[1-4]|ATLAS(200I(DK)?|500|200I/500)A2", "Ascend310B1"),
+    "310B": ChipSpec("310B[1-4]|ATLAS(200I(DK)?|500|200I/500)A2", "Ascend310B1", memory_gib=12),
     "910B": ChipSpec(
         "910B([1-4]|2C|41)|(ATLAS(800[IT]|900|300[IT])?)?A2",
         "Ascend910B1",
+        memory_gib=64,
         aclnn_cast=True,
         infinities=True,
         internal_by_default=False,
@@ -58,6 +65,7 @@ CHIPS = {
     "910_93": ChipSpec(
         "91093(9[12]|8[12]|72|6[23])|910C|(ATLAS(800[IT]|900)?)?A3",
         "Ascend910_9391",
+        memory_gib=64,
         aclnn_cast=True,
         infinities=True,
         internal_by_default=False,
@@ -65,6 +73,7 @@ CHIPS = {
     "950": ChipSpec(
         "950([A-Z][0-9A-Z]*|9[0-9A-Z]{3})|(ATLAS)?A5",
         "Ascend950PR_9599",
+        memory_gib=128,
         aclnn_cast=True,
         infinities=True,
         legacy=False,

@@ -6,8 +6,8 @@ import torch
 
 from jaxnpu._src.torch_device import internals, memory
 from jaxnpu._src.torch_device.buffers import Buffer, buffer_of
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.internals import CPU
-from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.tiling import Stretch
 from jaxnpu._src.torch_device.turns import in_turn
 

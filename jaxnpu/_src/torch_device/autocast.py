@@ -13,8 +13,8 @@ import torch
 
 from jaxnpu._src.placement.chips import chip_spec
 from jaxnpu._src.torch_device import internals
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.internals import Kernel, Operator
-from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.record import warn
 from jaxnpu._src.torch_device.settings import SETTINGS
 

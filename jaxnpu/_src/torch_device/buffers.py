@@ -3,25 +3,14 @@
 A device tensor is an ordinary `torch.Tensor`, which keeps the view. A `Buffer` on its storage keeps the rest.
 """
 
-from dataclasses import dataclass
-
 import torch
 
 from jaxnpu._src.placement.descriptor import Descriptor
 from jaxnpu._src.torch_device import internals
+from jaxnpu._src.torch_device.devices import CURRENT, using
 from jaxnpu._src.torch_device.internals import CPU
 from jaxnpu._src.torch_device.tiling import Tiles
-
-
-@dataclass
-class Usage:
-    """The bytes of all live buffers, and the most that there have been."""
-
-    allocated: int = 0
-    peak: int = 0
-
-
-USAGE = Usage()
+from jaxnpu._src.torch_device.usage import USAGE, Usage, check_room
 
 
 class Buffer:
@@ -31,29 +20,41 @@ class Buffer:
       host: the CPU storage that holds the bytes.
       descriptor: None until a tensor gives the bytes a shape.
       dtype: the type in which the descriptor counts.
+      index: that of the device, which is the current one when the buffer is made.
       is_guess: whether the format is that of an operator's result that was not modelled.
     """
 
-    __slots__ = ("_counted", "descriptor", "dtype", "host", "is_guess")
+    __slots__ = ("_counted", "_usage", "descriptor", "dtype", "host", "index", "is_guess")
 
-    def __init__(self, host: torch.UntypedStorage, descriptor: Descriptor | None, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        host: torch.UntypedStorage,
+        descriptor: Descriptor | None,
+        dtype: torch.dtype,
+        *,
+        is_borrowed: bool = False,
+    ) -> None:
+        """Raises the out-of-memory error if the device has no room. Borrowed memory takes none."""
         self.descriptor = descriptor
         self.dtype = dtype
+        self.index = CURRENT.index
         self.is_guess = False
         self._counted = 0
+        self._usage = Usage() if is_borrowed else USAGE[self.index]
+        if not is_borrowed:
+            check_room(self.index, host.nbytes())
         self.own(host)
 
     def own(self, host: torch.UntypedStorage) -> None:
-        """Takes `host` in place of the memory that it had."""
+        """Takes `host` in place of the memory that it had. For a moment, a device holds both."""
         nbytes = host.nbytes()
-        # Any thread may free a buffer at any time. Python switches threads only at calls, so this has none.
-        USAGE.allocated += nbytes - self._counted
-        USAGE.peak = max(USAGE.peak, USAGE.allocated)
+        self._usage.take(nbytes)
+        self._usage.give_back(self._counted)
         self.host = host
         self._counted = nbytes
 
-    def __del__(self, usage: Usage = USAGE) -> None:  # the module's names are gone at exit
-        usage.allocated -= self._counted
+    def __del__(self) -> None:
+        self._usage.give_back(self._counted)
 
     @property
     def is_tiled(self) -> bool:
@@ -87,5 +88,6 @@ def buffer_of(storage: torch.UntypedStorage) -> Buffer:
     except AttributeError:  # PyTorch made this storage itself, over memory that another owns
         if storage.device.type == "meta":
             raise internals.UntraceableError("this operator") from None
-        storage.npu_buffer = Buffer(internals.over(storage, CPU), None, torch.uint8)
+        with using(storage.device):
+            storage.npu_buffer = Buffer(internals.over(storage, CPU), None, torch.uint8, is_borrowed=True)
         return storage.npu_buffer

@@ -9,6 +9,7 @@ from torch import Tensor
 from jaxnpu._src.base.arrays import to_numpy, to_torch
 from jaxnpu._src.torch_device import generators, internals, memory
 from jaxnpu._src.torch_device.aliases import read
+from jaxnpu._src.torch_device.devices import guarded
 
 
 def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
@@ -55,6 +56,7 @@ class _Dropout(torch.autograd.Function):
         return y
 
     @staticmethod
+    @guarded
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (mask,) = context.saved_tensors
         flags = memory.adopt(_as_booleans(mask, gradient.shape).clone())
@@ -88,6 +90,7 @@ class _ScaledInPlace(torch.autograd.Function):
         return x.copy_(memory.adopt(read(x) * factors))
 
     @staticmethod
+    @guarded
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return _ScaledInPlace.apply(gradient.clone(), context.factors), None
 

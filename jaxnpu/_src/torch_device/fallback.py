@@ -16,11 +16,12 @@ from jaxnpu._src.support import lookup
 from jaxnpu._src.torch_device import generators, internals, memory, moves, refusals
 from jaxnpu._src.torch_device.aliases import Aliases, write
 from jaxnpu._src.torch_device.buffers import buffer_of
+from jaxnpu._src.torch_device.devices import CURRENT, check_index, is_npu
 from jaxnpu._src.torch_device.internals import CPU, Operator
-from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.record import count_unmodelled
 from jaxnpu._src.torch_device.settings import SETTINGS
 from jaxnpu._src.torch_device.turns import TURN
+from jaxnpu._src.torch_device.usage import out_of_memory
 
 _MAY_STAY_ON_CPU = {"indices", "lengths", "batch_sizes", "input_lengths", "target_lengths"}
 # The batch norms update these, though several of their schemas do not say so.
@@ -87,7 +88,8 @@ def check_on_device(operation: str, tensors: Iterable[torch.Tensor | None]) -> N
     for t in tensors:
         if t is not None and not is_npu(t):
             raise RuntimeError(
-                f"Expected all tensors to be on the same device, but {operation} got npu:0 and {t.device}"
+                f"Expected all tensors to be on the same device, but {operation} got "
+                f"npu:{CURRENT.index} and {t.device}"
             )
 
 
@@ -120,6 +122,10 @@ def run_on_cpu(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     positional = [lowered.pop(name) for name in signature.arguments[: len(args)]]
     try:
         results = operator(*positional, **lowered)
+    except RuntimeError as error:
+        if "DefaultCPUAllocator" in str(error):  # the size of a result is known only to its kernel
+            raise out_of_memory(CURRENT.index, f"the result of {signature.name}") from error
+        raise
     finally:  # a kernel may have resized an output before it failed
         call.store_writes()
     if signature.is_random:  # even with training=False, as a card's rrelu does
@@ -159,7 +165,7 @@ class _Call:
         if isinstance(value, list):
             return [self.lowered(name, each) for each in value]
         if isinstance(value, torch.device):
-            memory.check_index(value)
+            check_index(value)
             return CPU
         if name in self.signature.needs_tensor and isinstance(value, numbers.Number):
             # PyTorch had wrapped this number in a tensor, and unwrapped it on the way to Python.

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 
 from jaxnpu._src.torch_device import internals
-from jaxnpu._src.torch_device.memory import check_index, npu
+from jaxnpu._src.torch_device.devices import CURRENT, index_of, npu
 from jaxnpu._src.torch_device.record import warn
 from jaxnpu._src.torch_device.turns import in_turn
 
@@ -25,14 +25,18 @@ class NpuGenerator(torch.Generator):
     PyTorch's C++ cannot make a generator for an added device, so it takes this one for a CPU's.
     """
 
-    def __init__(self) -> None:
+    def __new__(cls, index: int = 0) -> Self:
+        return super().__new__(cls)
+
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
         self.key = _DEFAULT_SEED
         self.offset = 0
         _BY_IDENTITY[internals.identity(self)] = self
 
     @property
     def device(self) -> torch.device:
-        return npu()
+        return npu(self.index)
 
     @in_turn
     def manual_seed(self, seed: int) -> Self:
@@ -73,10 +77,10 @@ class NpuGenerator(torch.Generator):
         return self.set_offset(offset)
 
     def clone_state(self) -> "NpuGenerator":
-        return NpuGenerator().set_state(self.get_state())
+        return NpuGenerator(self.index).set_state(self.get_state())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NpuGenerator, (), self.get_state()
+        return NpuGenerator, (self.index,), self.get_state()
 
     __setstate__ = set_state
 
@@ -95,18 +99,26 @@ class Generator(torch.Generator, metaclass=_AnyGenerator):
         place = torch.device("cpu" if device is None else device)
         if place.type != "npu":
             return _OF_PYTORCH(place) if cls is Generator else super().__new__(cls, place)
-        check_index(place)
-        return NpuGenerator()
+        return NpuGenerator(index_of(place))
 
 
-DEFAULT = NpuGenerator()
-DEFAULT.seed()  # as in torch_npu, only a generator that a program makes starts from the constant
+_DEFAULTS: dict[int, NpuGenerator] = {}
+
+
+@in_turn
+def default_generator(index: int) -> NpuGenerator:
+    if index not in _DEFAULTS:
+        _DEFAULTS[index] = NpuGenerator(index)
+        _DEFAULTS[
+            index
+        ].seed()  # as in torch_npu, only a generator that a program makes starts from the constant
+    return _DEFAULTS[index]
 
 
 def generator_of(given: torch.Generator | None) -> NpuGenerator:
     """The device's generator that a kernel was given, or the default one."""
     if given is None:
-        return DEFAULT
+        return default_generator(CURRENT.index)
     generator = _BY_IDENTITY.get(internals.identity(given))
     if generator is None:
         raise RuntimeError(f"Expected a 'npu' device type for generator but found '{given.device.type}'")

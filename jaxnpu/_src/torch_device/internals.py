@@ -1,6 +1,7 @@
 """PyTorch's private interfaces for making a device. Only this file and `patches/` use any."""
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -20,6 +21,7 @@ CPU = torch.device("cpu")
 BACKEND = "PrivateUse1"
 AUTOGRAD = "AutogradPrivateUse1"
 AUTOCAST = "AutocastPrivateUse1"
+DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
 # By their bytes, the types in which elements move with every bit kept.
 WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
@@ -88,9 +90,28 @@ def copy_bytes(target: torch.UntypedStorage, source: torch.UntypedStorage) -> No
     on_cpu(target, torch.uint8, shared).copy_(on_cpu(source, torch.uint8, shared))
 
 
-def blank(dtype: torch.dtype) -> torch.Tensor:
-    """A tensor of the device, to be pointed at a storage."""
-    return torch._C._acc.create_empty_tensor((0,), dtype)
+class _DLTensor(ctypes.Structure):
+    """The first fields of DLPack's description of a tensor."""
+
+    _fields_ = (("data", ctypes.c_void_p), ("device_type", ctypes.c_int32), ("index", ctypes.c_int32))
+
+
+_DL_ADDED_DEVICE = 12  # kDLExtDev
+_read_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def blank(dtype: torch.dtype, index: int) -> torch.Tensor:
+    """A tensor of a device, to be pointed at a storage."""
+    if index == 0:
+        return torch._C._acc.create_empty_tensor((0,), dtype)
+    # PyTorch lets Python choose another index only by importing a tensor that claims to have it.
+    capsule = torch._C._to_dlpack(empty(1, dtype=dtype, device=CPU))
+    description = _read_capsule(capsule, b"dltensor").contents
+    description.device_type = _DL_ADDED_DEVICE
+    description.index = index
+    return torch._C._from_dlpack(capsule)
 
 
 def over(memory: torch.UntypedStorage, device: torch.device) -> torch.UntypedStorage:

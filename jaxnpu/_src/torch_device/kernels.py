@@ -15,9 +15,10 @@ from jaxnpu._src.placement.operators import Result, plan_concatenate, plan_maske
 from jaxnpu._src.torch_device import internals, memory, moves
 from jaxnpu._src.torch_device.aliases import Aliases, read, write
 from jaxnpu._src.torch_device.buffers import buffer_of
+from jaxnpu._src.torch_device.devices import check_index, is_npu
 from jaxnpu._src.torch_device.fallback import check_on_device
 from jaxnpu._src.torch_device.internals import CPU, Kernel, view_of
-from jaxnpu._src.torch_device.memory import allocate, is_npu, numpy_type, placement_of
+from jaxnpu._src.torch_device.memory import allocate, numpy_type, placement_of
 from jaxnpu._src.torch_device.patches.pinning import pinned
 from jaxnpu._src.torch_device.record import warn
 from jaxnpu._src.torch_device.settings import SETTINGS
@@ -40,7 +41,7 @@ def _keeps_strides(memory_format: torch.memory_format | None) -> bool:
 def _new(
     placement: Placement, dtype: torch.dtype | None = None, device: torch.device | None = None, **_: Any
 ) -> Tensor:
-    memory.check_index(device)
+    check_index(device)
     return allocate(placement, dtype or torch.get_default_dtype())
 
 
@@ -92,7 +93,7 @@ def to_copy(
     view = view_of(t)
     placement = place_transferred(view) if _keeps_strides(memory_format) else place_default(view.shape)
     if device is None or device.type == "npu":
-        memory.check_index(device)
+        check_index(device)
         return allocate(placement, dtype, read(t))
     copy = torch.empty_strided(view.shape, placement.view.strides, dtype=dtype, device=device)
     copy.copy_(read(t))

@@ -12,24 +12,10 @@ from jaxnpu._src.placement.copies import place_bitcast
 from jaxnpu._src.placement.descriptor import Descriptor, Placement, default_descriptor
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.buffers import Buffer, buffer_of
+from jaxnpu._src.torch_device.devices import CURRENT, npu
 from jaxnpu._src.torch_device.internals import WORDS, on_cpu, view_of
+from jaxnpu._src.torch_device.usage import check_room
 from jaxnpu._src.views.view import View
-
-
-@functools.cache
-def npu() -> torch.device:
-    """The one device. PyTorch knows its name only once it is registered."""
-    return torch.device("npu", 0)
-
-
-def is_npu(x: object) -> bool:
-    # `is_cpu` is much faster than `device`.
-    return isinstance(x, torch.Tensor) and not x.is_cpu and x.device.type == "npu"
-
-
-def check_index(device: torch.device | None) -> None:
-    if device is not None and device.type == "npu" and device.index:
-        raise RuntimeError(f"there is one npu device, npu:0; got {device}")
 
 
 @functools.cache
@@ -58,18 +44,19 @@ def placement_of(t: torch.Tensor) -> Placement:
 
 def on_device(buffer: Buffer) -> torch.UntypedStorage:
     """A new storage of the device, which keeps `buffer` alive."""
-    storage = internals.over(buffer.host, npu())
+    storage = internals.over(buffer.host, npu(buffer.index))
     storage.npu_buffer = buffer
     return storage
 
 
 def tensor_over(buffer: Buffer, view: View) -> torch.Tensor:
-    return internals.point(internals.blank(buffer.dtype), on_device(buffer), view)
+    return internals.point(internals.blank(buffer.dtype, buffer.index), on_device(buffer), view)
 
 
 def new_buffer(descriptor: Descriptor, dtype: torch.dtype) -> Buffer:
     """A buffer whose bytes are whatever the allocator left there."""
     nbytes = math.prod(descriptor.storage_sizes) * dtype.itemsize
+    check_room(CURRENT.index, nbytes)  # before the host is asked, which may not have that much either
     return Buffer(torch.UntypedStorage(nbytes), descriptor, dtype)
 
 
@@ -117,6 +104,7 @@ def replace_memory(storage: torch.UntypedStorage, host: torch.UntypedStorage) ->
 
 def resize_storage(storage: torch.UntypedStorage, nbytes: int, dtype: torch.dtype) -> None:
     """Resizes a plain storage. Its views follow, and new elements are uninitialised."""
+    check_room(storage.device.index, nbytes)
     old = buffer_of(storage).host
     new = torch.UntypedStorage(nbytes)
     mark_unwritten(new, dtype, start=old.nbytes() // dtype.itemsize)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from jaxnpu._src.torch_device.aliases import read
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.internals import CPU
-from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.record import warn
 
 

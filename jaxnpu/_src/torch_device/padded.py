@@ -21,6 +21,7 @@ from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.placement.allocation import place_inheriting
 from jaxnpu._src.torch_device import memory, programs
 from jaxnpu._src.torch_device.aliases import read
+from jaxnpu._src.torch_device.devices import guarded
 from jaxnpu._src.torch_device.fused.arrays import as_array
 from jaxnpu._src.torch_device.settings import SETTINGS
 
@@ -178,6 +179,7 @@ class _Recorded(torch.autograd.Function):
         return results
 
     @staticmethod
+    @guarded
     def backward(context: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
         call = context.call
         inputs = context.saved_tensors

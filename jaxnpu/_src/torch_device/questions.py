@@ -14,7 +14,7 @@ from jaxnpu._src.support import lookup
 from jaxnpu._src.support.lookup import Support
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.buffers import Buffer
-from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.settings import SETTINGS
 
 Arguments = dict[str, Any]  # by their names in the schema. Those left at their defaults may be missing

@@ -18,7 +18,8 @@ from torch import Tensor
 from jaxnpu._src.rnn import layers, steps
 from jaxnpu._src.rnn.lengths import check_batch_sizes
 from jaxnpu._src.rnn.weights import Architecture
-from jaxnpu._src.torch_device import memory, packing, padded
+from jaxnpu._src.torch_device import packing, padded
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.fallback import check_on_device
 from jaxnpu._src.torch_device.padded import Axes
 from jaxnpu._src.torch_device.record import warn
@@ -126,7 +127,7 @@ def packed_lstm(
     if options.layers > 2:
         warn("an NPU's packed LSTM is undefined for more than two layers; these are the CPU's values")
     y, h, c = _run("lstm", data, state, params, options, sizes)
-    if memory.is_npu(batch_sizes):
+    if is_npu(batch_sizes):
         y = y.view(len(sizes), sizes[0], -1).clone()
     return y, h, c
 

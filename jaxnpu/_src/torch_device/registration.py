@@ -8,6 +8,7 @@ import torch
 
 from jaxnpu._src.support import lookup
 from jaxnpu._src.torch_device import autocast, internals
+from jaxnpu._src.torch_device.devices import DEVICES, guarded
 from jaxnpu._src.torch_device.fallback import fallback, run_on_cpu
 from jaxnpu._src.torch_device.fused import traced
 from jaxnpu._src.torch_device.fused.bridge import kernel_of
@@ -51,15 +52,16 @@ def register() -> None:
             if row.level is Level.COMPOSITE:
                 aten.impl(name, kernel, AUTOGRAD)
         on_cpu = {*internals.composites_with_cpu_kernels(), *_ALSO_ON_CPU} - rows.keys()
+        guarded_fallback = guarded(fallback)
         for name in on_cpu:
-            aten.impl(name, functools.partial(fallback, internals.operator_named(name)), BACKEND)
+            aten.impl(name, functools.partial(guarded_fallback, internals.operator_named(name)), BACKEND)
         whole = _check_whole_composites(aten, but={*rows, *on_cpu, *_CHECKED_BY_THEIR_PARTS})
         whole += [name for name, row in rows.items() if row.level is Level.COMPOSITE and row.is_checked]
         for name, kernel in autocast.kernels(whole).items():
             aten.impl(name, kernel, AUTOCAST)
         for key in ("Conjugate", "Negative"):  # their fallback copies, which would come back here
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
-        everything.fallback(fallback, BACKEND)
+        everything.fallback(guarded_fallback, BACKEND)
         everything.fallback(torch.library.fallthrough_kernel, AUTOCAST)
     libraries = {namespace: _library(namespace, "FRAGMENT") for namespace in ("npu", "atb")}
     operators.define(libraries["npu"])
@@ -67,7 +69,7 @@ def register() -> None:
         library = libraries[fused.namespace]
         library.define(fused.schema())
         # The same kernel serves with and without autograd, and tells a caller with CPU tensors what is wrong.
-        kernel = kernel_of(fused)
+        kernel = guarded(kernel_of(fused))
         for key in (BACKEND, "CPU", "Autograd"):
             library.impl(fused.name, kernel, key)
         library.impl(fused.name, autocast.uncast(fused.operator()), AUTOCAST)
@@ -75,6 +77,7 @@ def register() -> None:
     modules.add_operators(FUSED)
     torch.autograd.set_multithreading_enabled(False)  # or backward would run on a thread of the device's
     patches.apply(When.INSTALL)
+    DEVICES.prepare_for_several = functools.partial(patches.apply, When.SEVERAL_DEVICES)
 
 
 def _library(namespace: str, kind: str = "IMPL") -> torch.library.Library:
@@ -104,7 +107,7 @@ def _check_whole_composites(aten: torch.library.Library, *, but: set[str]) -> li
 
 
 def _as_row_says(name: str, row: Row) -> Kernel:
-    """The row's kernel for the overload `name`, with its errors, its counting, its turn and its check."""
+    """The row's kernel for the overload `name`, with its errors, its counting, its turn, its check and its guard."""
     kernel = row.kernel
     if row.asks_rules:
         kernel = as_device_errors()(kernel)
@@ -118,6 +121,8 @@ def _as_row_says(name: str, row: Row) -> Kernel:
     if row.is_checked:
         has_graph = row.level is Level.COMPOSITE
         kernel = checked(name, internals.argument_names(name), kernel, has_graph=has_graph)
+    if row.level is not Level.VIEW:
+        kernel = guarded(kernel, may_cross=row.may_cross)
     return kernel
 
 

@@ -1,4 +1,4 @@
-"""What the device was installed as. There is one device in a process, so there is one set of settings."""
+"""What the device was installed as. All devices of a process are alike, so there is one set of settings."""
 
 import os
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ class Settings:
       strict: whether an operator that is not modelled raises, instead of running on the CPU.
       refusals: what to do with a call that the card would refuse. Strict mode overrides it.
       compatible_impl: what the program has told `torch.npu.use_compatible_impl`, if anything.
+      memory: the bytes of each device, if the user has given them.
       torch_folder: where PyTorch's files are, so that a warning can point past them at the user's line.
     """
 
@@ -28,6 +29,7 @@ class Settings:
     strict: bool = False
     refusals: Refusals = "warn"
     compatible_impl: bool | None = None
+    memory: int | None = None
     torch_folder: str = ""
 
     @property

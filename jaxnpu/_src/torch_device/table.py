@@ -30,6 +30,7 @@ class Row:
       is_counted: whether the report counts each call as modelled.
       asks_rules: whether it may raise the ValueError of a rule, which a device gives as RuntimeError.
       is_checked: whether the card would see each call. If not, it sees those that the kernel makes.
+      may_cross: whether its tensors may lie on several devices.
       is_draw: whether it may raise `UnknownDrawError`. The call is then not modelled, and runs on the CPU.
       on_cpu: what runs such a call, if the operator's own CPU kernel cannot.
     """
@@ -41,6 +42,7 @@ class Row:
     is_counted: bool = True
     asks_rules: bool = True
     is_checked: bool = True
+    may_cross: bool = False
     is_draw: bool = False
     on_cpu: Kernel | None = None
 
@@ -96,6 +98,7 @@ KERNELS = (
         Level.COMPOSITE,
         is_counted=False,
         is_checked=False,
+        may_cross=True,
     ),
     _fill("fill_.Scalar"),
     _fill("fill_.Tensor"),
@@ -103,7 +106,7 @@ KERNELS = (
     # Copies
     Row("_to_copy", kernels.to_copy),
     Row("clone", kernels.clone),
-    Row("_copy_from", kernels.copy_from),
+    Row("_copy_from", kernels.copy_from, may_cross=True),
     Row("_local_scalar_dense", kernels.item),
     Row("cat cat.out", kernels.cat),
     Row("stack stack.out", kernels.stack),

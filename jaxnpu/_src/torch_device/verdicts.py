@@ -8,7 +8,7 @@ from torch import Tensor
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.placement.chips import MOST_OPERATOR_AXES, chip_spec
 from jaxnpu._src.support.lookup import Support
-from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.questions import (
     Arguments,
     Question,

@@ -17,12 +17,13 @@ from jaxnpu._src.ops.arguments import Kind, parameters_of
 from jaxnpu._src.ops.checks import either
 from jaxnpu._src.torch_device import internals, programs
 from jaxnpu._src.torch_device.aliases import read
+from jaxnpu._src.torch_device.devices import guarded, is_npu
 from jaxnpu._src.torch_device.fallback import check_on_device
 from jaxnpu._src.torch_device.fused import traced
 from jaxnpu._src.torch_device.fused.arrays import OnDevice, as_array, as_tensor
 from jaxnpu._src.torch_device.fused.rows import Arguments, Fused
 from jaxnpu._src.torch_device.internals import Kernel
-from jaxnpu._src.torch_device.memory import is_npu, numpy_type
+from jaxnpu._src.torch_device.memory import numpy_type
 from jaxnpu._src.torch_device.record import count_modelled
 from jaxnpu._src.torch_device.refusals import checked
 from jaxnpu._src.torch_device.settings import SETTINGS
@@ -85,7 +86,9 @@ def _check_devices(row: Fused, arguments: Arguments) -> None:
         if name not in on_cpu:
             check_on_device(row.name, _tensors(value))
         elif is_npu(value):
-            raise RuntimeError(f"{row.name} takes {name} on the CPU, but it is on npu:0; pass {name}.cpu()")
+            raise RuntimeError(
+                f"{row.name} takes {name} on the CPU, but it is on {value.device}; pass {name}.cpu()"
+            )
 
 
 def _run(row: Fused, arguments: Arguments) -> list[Any]:
@@ -188,6 +191,7 @@ class _Recorded(torch.autograd.Function):
         return tuple(_tensors(results))
 
     @staticmethod
+    @guarded
     @torch.autograd.function.once_differentiable
     def backward(context: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         row = context.row

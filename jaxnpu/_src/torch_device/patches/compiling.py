@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import jaxnpu
-from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.patches.patch import Original
 from jaxnpu._src.torch_device.record import warn
 

@@ -6,16 +6,12 @@ from typing import Any
 
 import torch
 
-from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.record import warn
-from jaxnpu._src.torch_device.standin import amp, device, streams, tensor_types
+from jaxnpu._src.torch_device.standin import amp, device, memory, random, streams, tensor_types
 
 is_cuda = property(is_npu)
 storage_is_cuda = property(lambda storage: storage.device.type == "npu")
-_RANDOM = (
-    *("get_rng_state", "get_rng_state_all", "set_rng_state", "set_rng_state_all"),
-    *("initial_seed", "manual_seed", "manual_seed_all", "seed", "seed_all"),
-)
 
 
 def _renamed(value: Any) -> Any:
@@ -52,11 +48,12 @@ def npu_graph(original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any
 
 def module_changes() -> dict[str, Any]:
     """What `torch.cuda` takes over from `torch.npu`."""
-    names = {name: getattr(module, name) for module in (amp, device, streams) for name in module.__all__}
+    modules = (amp, device, memory, random, streams)
+    names = {name: getattr(module, name) for module in modules for name in module.__all__}
     names |= tensor_types.BY_NAME
     names["DoubleTensor"] = names["FloatTensor"]  # as in torch_npu, which avoids float64
     changes = {f"torch.cuda.{name}": _taking_cuda(name, value) for name, value in names.items()}
-    return changes | {f"torch.cuda.random.{name}": changes[f"torch.cuda.{name}"] for name in _RANDOM}
+    return changes | {f"torch.cuda.random.{name}": changes[f"torch.cuda.{name}"] for name in random.__all__}
 
 
 def _taking_cuda(name: str, value: Any) -> Any:

@@ -21,7 +21,7 @@ class When(enum.Enum):
     """The occasion on which a patch is applied."""
 
     INSTALL = enum.auto()
-    SEVERAL_DEVICES = enum.auto()  # at installation too, if there are several
+    SEVERAL_DEVICES = enum.auto()  # at the first use of a device, if there are several
     TRANSFER = enum.auto()  # when the program imports `transfer_to_npu`
 
 

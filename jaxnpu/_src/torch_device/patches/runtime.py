@@ -6,9 +6,8 @@ import torch
 
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.placement.chips import chip_spec
-from jaxnpu._src.torch_device import memory
 from jaxnpu._src.torch_device.aliases import read
-from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.patches.patch import Original
 from jaxnpu._src.torch_device.settings import SETTINGS
 from jaxnpu._src.torch_device.standin import operators, tensor_types
@@ -29,7 +28,7 @@ def with_type(original: Original, t: torch.Tensor, dtype: Any = None, *args: Any
     """Lets `Tensor.type` take `torch.npu.FloatTensor` and its kin."""
     kind = tensor_types.named(dtype)
     if kind:
-        return t.to(memory.npu(), kind.dtype)
+        return t.to(t.device if is_npu(t) else "npu", kind.dtype)
     return original(t, dtype, *args, **kwargs)
 
 

@@ -9,7 +9,7 @@ from torch.amp.grad_scaler import OptState
 from torch.optim import Optimizer
 
 from jaxnpu._src.torch_device.autocast import warn_if_saturating
-from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.devices import is_npu
 
 
 class GradScaler(torch.amp.GradScaler):

@@ -8,9 +8,9 @@ import torch
 from jaxnpu._src.io.kinds.torch_npu_labels import Label
 from jaxnpu._src.torch_device import memory
 from jaxnpu._src.torch_device.buffers import Buffer, buffer_of
+from jaxnpu._src.torch_device.devices import is_npu, using
 from jaxnpu._src.torch_device.internals import view_of
 from jaxnpu._src.torch_device.kernels import resize_storage
-from jaxnpu._src.torch_device.memory import is_npu
 from jaxnpu._src.torch_device.moves import as_device_errors
 from jaxnpu._src.torch_device.patches.patch import Wrapper
 from jaxnpu._src.torch_device.turns import in_turn
@@ -23,8 +23,8 @@ def construct(cls: type, *args: Any, **kwargs: Any) -> Storage:
     device = kwargs.get("device")
     if device is None or torch.device(device).type != "npu":
         return torch._C.StorageBase.__new__(cls, *args, **kwargs)
-    memory.check_index(torch.device(device))
-    return memory.on_device(Buffer(Storage(*args), None, torch.uint8))
+    with using(device):
+        return memory.on_device(Buffer(Storage(*args), None, torch.uint8))
 
 
 def on_device(method: Callable[..., Any]) -> Wrapper:
@@ -32,8 +32,10 @@ def on_device(method: Callable[..., Any]) -> Wrapper:
     method = in_turn(method)
 
     def either(original: Callable[..., Any], storage: Storage, *args: Any, **kwargs: Any) -> Any:
-        chosen = method if storage.device.type == "npu" else original
-        return chosen(storage, *args, **kwargs)
+        if storage.device.type != "npu":
+            return original(storage, *args, **kwargs)
+        with using(storage.device):
+            return method(storage, *args, **kwargs)
 
     return Wrapper(either)
 
@@ -101,5 +103,7 @@ def set_metadata(original: Callable[..., None], t: torch.Tensor, metadata: dict[
     buffer.descriptor = descriptor
     buffer.dtype = t.dtype
     if buffer.is_tiled:
-        memory.replace_memory(storage, memory.new_buffer(descriptor, t.dtype).host)
+        with using(storage.device):
+            tiled = memory.new_buffer(descriptor, t.dtype).host
+        memory.replace_memory(storage, tiled)
         buffer.store(values)

@@ -1,9 +1,9 @@
 """Every change that the device makes to PyTorch's Python names, with its reason."""
 
 from jaxnpu._src.torch_device import generators
-from jaxnpu._src.torch_device.patches import compiling, cuda, pinning, runtime, storages
+from jaxnpu._src.torch_device.patches import compiling, cuda, indices, pinning, runtime, storages
 from jaxnpu._src.torch_device.patches.patch import Patch, When, wrapped
-from jaxnpu._src.torch_device.standin import amp, device, profiler
+from jaxnpu._src.torch_device.standin import amp, device, profiler, streams
 
 _FILLED = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 # The functions and methods that make a tensor, and take `device` and `pin_memory`.
@@ -79,7 +79,30 @@ PATCHES = (
     Patch(
         "accelerator",
         "`torch.accelerator` asks C++, where the device has no allocator, streams or current index",
-        {"torch.accelerator.synchronize": device.synchronize},
+        {f"torch._C._accelerator_{name}": function for name, function in indices.ACCELERATOR.items()},
+    ),
+    Patch(
+        "streams",
+        "PyTorch's own streams and events ask C++ too, and cannot wait for the device or time it",
+        {"torch.Stream": streams.AnyStream, "torch.Event": streams.AnyEvent},
+    ),
+    Patch(
+        "current_device",
+        "PyTorch's C++ reads a bare 'npu' as npu:0, whichever device is current",
+        wrapped(
+            indices.on_current,
+            *(f"torch.{name}" for name in ("tensor", "as_tensor", "asarray")),
+            "torch.Tensor.to",
+            "torch.Tensor.new_tensor",
+            _DEVICE_CONTEXT,
+        ),
+        When.SEVERAL_DEVICES,
+    ),
+    Patch(
+        "backward_thread",
+        "autograd has a thread only for npu:0, and the setting that does without it holds for one thread",
+        wrapped(indices.on_this_thread, "torch.autograd._engine_run_backward"),
+        When.SEVERAL_DEVICES,
     ),
     Patch(
         "cann_version",

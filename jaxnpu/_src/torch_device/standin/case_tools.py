@@ -91,7 +91,7 @@ def SkipIfNotGteCANNVersion(base_version: str, module: str = "CANN") -> Callable
 
 
 def skipIfUnsupportMultiNPU(npu_number_needed: int) -> Callable[[Test], Test]:
-    return unittest.skipIf(npu_number_needed > 1, f"needs {npu_number_needed} devices")
+    return unittest.skipIf(npu_number_needed > torch.npu.device_count(), f"needs {npu_number_needed} devices")
 
 
 def _varying(parameter: str) -> Callable[..., Callable[[Test], Test]]:

@@ -1,125 +1,120 @@
-"""`torch.npu`: the one device, its settings, its memory and its random state."""
+"""`torch.npu`: the devices and their settings."""
 
-import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from jaxnpu._src.placement.chips import chip_spec, soc_version
-from jaxnpu._src.torch_device.buffers import USAGE
-from jaxnpu._src.torch_device.generators import DEFAULT
-from jaxnpu._src.torch_device.memory import check_index
+from jaxnpu._src.torch_device import devices
+from jaxnpu._src.torch_device.devices import CURRENT, DEVICES, DeviceLike, device_count, index_of
 from jaxnpu._src.torch_device.record import warn
 from jaxnpu._src.torch_device.settings import SETTINGS
+from jaxnpu._src.torch_device.usage import capacity
 
 __all__ = [
     "are_compatible_impl_enabled",
     "config",
     "current_device",
-    "default_generators",
     "device",
     "device_count",
-    "empty_cache",
+    "device_of",
     "get_amp_supported_dtype",
+    "get_device_capability",
     "get_device_name",
     "get_device_properties",
-    "get_rng_state",
-    "get_rng_state_all",
     "get_soc_version",
     "init",
-    "initial_seed",
     "is_available",
     "is_bf16_supported",
     "is_current_stream_capturing",
     "is_initialized",
     "is_jit_compile_false",
-    "manual_seed",
-    "manual_seed_all",
-    "max_memory_allocated",
-    "max_memory_reserved",
-    "memory_allocated",
-    "memory_reserved",
-    "reset_peak_memory_stats",
-    "seed",
-    "seed_all",
     "set_compile_mode",
     "set_device",
     "set_option",
-    "set_rng_state",
-    "set_rng_state_all",
     "synchronize",
     "use_compatible_impl",
 ]
-
-DeviceLike: TypeAlias = torch.device | str | int | None
 
 
 def _get_device_index(device: DeviceLike, optional: bool = False, allow_cpu: bool = False) -> int:
     if isinstance(device, int):
         return device
-    place = torch.device("npu" if device is None else device)
-    if place.type != "npu":
-        if allow_cpu and place.type == "cpu":
-            return -1
-        raise ValueError(f"Expected a npu device, but got: {device}")
-    return place.index or 0
+    if allow_cpu and device is not None and torch.device(device).type == "cpu":
+        return -1
+    return index_of(device)
 
 
 def set_device(device: DeviceLike) -> None:
-    """There is only one to choose, so this only refuses the others. A negative index means no change."""
-    check_index(torch.device("npu", max(0, _get_device_index(device))))
+    devices.start()
+    CURRENT.index = index_of(device)
+
+
+def current_device() -> int:
+    return CURRENT.index
 
 
 def synchronize(device: DeviceLike = None) -> None:
     """Every operator has finished when it returns."""
-    set_device(device)
+    index_of(device)
 
 
-class device(contextlib.nullcontext):
+class device:
+    """Makes a device current for a block. A negative index changes nothing."""
+
     def __init__(self, device: DeviceLike) -> None:
-        super().__init__()
-        set_device(device)
+        self.idx = index_of(device)
+        self.prev_idx = -1
+
+    def __enter__(self) -> None:
+        self.prev_idx = current_device()
+        set_device(self.idx)
+
+    def __exit__(self, *_: object) -> None:
+        set_device(self.prev_idx)
+
+
+class device_of(device):
+    def __init__(self, obj: torch.Tensor | torch.UntypedStorage) -> None:
+        super().__init__(obj.device if obj.device.type == "npu" else -1)
 
 
 def is_available() -> bool:
-    return True
+    return device_count() > 0
 
 
-is_initialized = is_available
+def is_initialized() -> bool:
+    """A device needs no preparation."""
+    return is_available() and not DEVICES.is_bad_fork
 
 
 def init() -> None:
-    """The device is always ready, and has no cache of memory."""
-
-
-empty_cache = init
+    devices.start()
 
 
 def is_current_stream_capturing() -> bool:
     return False
 
 
-def device_count() -> int:
-    return 1
-
-
-def current_device() -> int:
-    return 0
-
-
 def get_device_name(device: DeviceLike = None) -> str:
-    set_device(device)
+    index_of(device)
     return SETTINGS.device_name
 
 
 def get_device_properties(device: DeviceLike = None) -> SimpleNamespace:
-    """The memory is the host's, since that is where tensors lie."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return SimpleNamespace(name=get_device_name(device), total_memory=memory)
+    devices.start()
+    return SimpleNamespace(name=get_device_name(device), total_memory=capacity())
+
+
+def get_device_capability(device: DeviceLike = None) -> tuple[int, int] | None:
+    """An NPU has none. As in torch_npu, a variable gives one to programs for CUDA that must have it."""
+    given = re.fullmatch(r"(\d+)\.(\d+)", os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", ""))
+    return (int(given[1]), int(given[2])) if given else None
 
 
 def get_soc_version() -> int:
@@ -194,60 +189,10 @@ def set_option(option: Mapping[str, Any]) -> None:
             warn(f"the option {name!r} is not modelled, and changes nothing")
 
 
-def memory_allocated(device: DeviceLike = None) -> int:
-    """The bytes of all live storages, padding included. A device's allocator rounds each one up."""
-    set_device(device)
-    return USAGE.allocated
-
-
-def max_memory_allocated(device: DeviceLike = None) -> int:
-    set_device(device)
-    return USAGE.peak
-
-
-def reset_peak_memory_stats(device: DeviceLike = None) -> None:
-    USAGE.peak = memory_allocated(device)
-
-
-# Nothing is cached, so no more is reserved than is allocated.
-memory_reserved = memory_allocated
-max_memory_reserved = max_memory_allocated
-
-default_generators = (DEFAULT,)
-initial_seed = DEFAULT.initial_seed
-seed = seed_all = DEFAULT.seed
-
-
-def manual_seed(seed: int) -> None:
-    DEFAULT.manual_seed(seed)
-
-
-manual_seed_all = manual_seed
-
-
-def get_rng_state(device: DeviceLike = None) -> torch.Tensor:
-    set_device(device)
-    return DEFAULT.get_state()
-
-
-def set_rng_state(new_state: torch.Tensor, device: DeviceLike = None) -> None:
-    set_device(device)
-    DEFAULT.set_state(new_state)
-
-
-def get_rng_state_all() -> list[torch.Tensor]:
-    return [get_rng_state()]
-
-
-def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
-    for index, state in enumerate(new_states):
-        set_rng_state(state, index)
-
-
 # What PyTorch asks of a device's module. Without `_initialized`, checkpointing would not replay dropout.
 INTERNAL = {
     "_initialized": True,
-    "_is_in_bad_fork": lambda: False,
+    "_is_in_bad_fork": lambda: DEVICES.is_bad_fork,
     "_lazy_init": init,
     "_get_device_index": _get_device_index,
     "_utils": SimpleNamespace(_get_device_index=_get_device_index),

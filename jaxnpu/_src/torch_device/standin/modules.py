@@ -18,10 +18,12 @@ from jaxnpu._src.torch_device.patches.patch import When
 from jaxnpu._src.torch_device.standin import (
     amp,
     device,
+    memory,
     operators,
     optim,
     placeholders,
     profiler,
+    random,
     streams,
     tensor_types,
 )
@@ -47,7 +49,7 @@ def _top_level() -> dict[str, Any]:
 
 
 def _npu() -> dict[str, Any]:
-    names = _exported(amp, device, placeholders, streams)
+    names = _exported(amp, device, memory, placeholders, random, streams)
     return names | tensor_types.BY_NAME | device.INTERNAL | {"mstx": profiler.mstx}
 
 
@@ -74,6 +76,9 @@ _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "torch_npu.profiler": lambda: _exported(profiler),
     "torch_npu.profiler.profiler": _of("profiler", "analyse", "profile", "tensorboard_trace_handler"),
     "torch_npu.profiler.dynamic_profile": _of("profiler", "init", "set_state", "start", "step"),
+    "torch_npu.npu.memory": lambda: _exported(memory),
+    "torch_npu.npu.random": lambda: _exported(random),
+    "torch_npu.npu.streams": lambda: _exported(streams),
     "torch_npu.utils": _of("device", "get_cann_version"),
     "torch_npu._inductor": dict,
     "torch_npu.op_plugin": dict,

@@ -19,7 +19,8 @@ from jaxnpu._src.support.lookup import Support
 from jaxnpu._src.torch_device import internals, memory, moves, refusals
 from jaxnpu._src.torch_device.aliases import write
 from jaxnpu._src.torch_device.buffers import buffer_of
-from jaxnpu._src.torch_device.memory import is_npu, placement_of
+from jaxnpu._src.torch_device.devices import check_index, guarded, is_npu
+from jaxnpu._src.torch_device.memory import placement_of
 from jaxnpu._src.torch_device.record import count_modelled, warn
 
 __all__ = [
@@ -116,6 +117,7 @@ class _Cast(torch.autograd.Function):
         return gradient, None
 
 
+@guarded
 def npu_format_cast(
     self: Tensor,
     acl_format: int | Tensor,
@@ -130,6 +132,7 @@ def npu_format_cast(
     return self
 
 
+@guarded
 def npu_format_cast_(
     self: Tensor,
     acl_format: int | Tensor,
@@ -147,6 +150,7 @@ def npu_format_cast_(
     return self
 
 
+@guarded
 @moves.as_device_errors()
 def empty_with_format(
     size: Sequence[int],
@@ -164,7 +168,7 @@ def empty_with_format(
         raise RuntimeError(
             f"empty_with_format makes a dense tensor on the npu device, not on {device} or pinned"
         )
-    memory.check_index(place)
+    check_index(place)
     count_modelled("empty_with_format")
     dtype = dtype or torch.get_default_dtype()
     if device is None:
@@ -232,7 +236,7 @@ def _weak_ref_tensor(t: Tensor) -> Tensor:
     """The same bytes and descriptor, under a storage of its own."""
     _check(t, "_weak_ref_tensor")
     storage = memory.on_device(buffer_of(t.untyped_storage()))
-    return internals.point(internals.blank(t.dtype), storage, internals.view_of(t))
+    return internals.point(internals.blank(t.dtype, t.device.index), storage, internals.view_of(t))
 
 
 def _empty_strided_npu(size: Sequence[int], stride: Sequence[int], dtype: torch.dtype) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, required
 
-from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.devices import is_npu
 from jaxnpu._src.torch_device.record import warn
 
 __all__ = [

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from jaxnpu._src.torch_device.memory import is_npu
+from jaxnpu._src.torch_device.devices import is_npu
 
 
 class TensorType(type):
