@@ -34,7 +34,9 @@ def python(*arguments, status=0, **options):
         pytest.param("910B", "real_data", marks=pytest.mark.real_data),
     ],
 )
-def test_on_the_device(chip, marks):
+def test_on_the_device(chip, marks, monkeypatch):
+    # The 950 has the tests of several devices.
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "0,1" if chip == "950" else "0")
     assert " passed" in python(
         "-m", "pytest", "-q", "--tb=short", "--npu-chip", chip, "-m", marks, ON_DEVICE, cwd=ROOT
     )

@@ -88,5 +88,5 @@ def test_patch_cuda_profiler(evaluated):
 
 def test_patch_cuda_tools(evaluated):
     assert evaluated("type(torch.jit.script(torch.nn.ReLU())).__name__") == "'ReLU'"
-    assert "NPUGraph is not modelled" in evaluated("torch.cuda.CUDAGraph()")
+    assert "graph capture is not modelled" in evaluated("torch.cuda.CUDAGraph()")
     assert evaluated("torch._utils._get_available_device_type()") == "'npu'"

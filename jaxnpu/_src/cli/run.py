@@ -3,7 +3,9 @@
 import atexit
 import os
 import runpy
+import shutil
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -27,33 +29,60 @@ class Program(BaseException):
 
 def run(
     program: Annotated[
-        list[str], Argument(metavar="SCRIPT [ARGS]...", help="The program, and its own arguments.")
+        list[str], Argument(metavar="SCRIPT [ARGS]...", help="A script or torchrun, and its own arguments.")
     ],
-    chip: Annotated[str, Option(metavar="NAME", help="The chip to model.")] = "910B",
-    strict: Annotated[bool, Option("--strict", help="Raise where an operator is not modelled.")] = False,
+    chip: Annotated[str, Option(metavar="NAME", envvar="JAXNPU_CHIP", help="The chip to model.")] = "910B",
+    strict: Annotated[
+        bool, Option("--strict", envvar="JAXNPU_STRICT", help="Raise where an operator is not modelled.")
+    ] = False,
     refusals: Annotated[
-        str, Option(metavar="HOW", help="Meet a call that the card would refuse by: warn, error or ignore.")
+        str,
+        Option(
+            metavar="HOW",
+            envvar="JAXNPU_REFUSALS",
+            help="Meet a call that the card would refuse by: warn, error or ignore.",
+        ),
     ] = "warn",
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", envvar="JAXNPU_MEMORY", help="The capacity of each device, such as 8GiB."),
+    ] = None,
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the report there, as JSON.")
     ] = None,
     module: Annotated[bool, Option("-m", help="Run a module, as python -m does.")] = False,
 ) -> None:
     """Run a torch_npu program with no card. The exit status is the program's."""
+    from jaxnpu._src.torch_device.children import JOURNALS
     from jaxnpu._src.torch_device.install import install
     from jaxnpu._src.torch_device.record import keep_warnings_for_the_report
     from jaxnpu._src.torch_device.settings import Refusals
 
-    if not module and not Path(program[0]).exists():
-        raise FileNotFoundError(f"there is no script {program[0]}; for a module, put -m before its name")
+    if not module:
+        program = [_found(program[0]), *program[1:]]
+    os.environ.pop(JOURNALS, None)  # this run has a report of its own, even as the child of another
     try:
-        install(chip, strict=strict, refusals=cast(Refusals, refusals))  # which checks it
+        install(chip, strict=strict, refusals=cast(Refusals, refusals), memory=memory)  # which checks them
     except RuntimeError as error:
         raise ValueError(error) from None
     if report:
         _write_report_at_exit(report, Path(program[0]))
     keep_warnings_for_the_report()
     raise Program(program, module)
+
+
+def _found(script: str) -> str:
+    """The path of a script, or of a command that a package has installed, such as torchrun."""
+    if Path(script).exists():
+        return script
+    # Only this environment's: it is run here, by this Python.
+    command = shutil.which(script, path=sysconfig.get_path("scripts"))
+    if command is None:
+        raise FileNotFoundError(
+            f"there is no script {script}, and no such command in this Python's environment; "
+            "for a module, put -m before its name"
+        )
+    return command
 
 
 def _write_report_at_exit(report: Path, script: Path) -> None:

@@ -55,7 +55,7 @@ class Aliases:
             tiles = buffer.tiles
             tiles.store_part(tiles.part_of(t), self.stretches[buffer])
         elif buffer.host.data_ptr() != storage.data_ptr():  # a CPU kernel has resized the shared memory
-            memory.replace_memory(storage, buffer.host)
+            memory.follow_host(storage)
 
     def _stretch(self, buffer: Buffer, views: list[torch.Tensor]) -> Stretch:
         if not buffer.is_tiled:

@@ -83,18 +83,19 @@ def start() -> None:
 
 def index_of(device: DeviceLike) -> int:
     """The index of a device that exists. No index, or a negative one, means the current device."""
-    if not isinstance(device, int | None):
-        place = torch.device(device)
-        if place.type != "npu":
-            raise ValueError(f"Expected a npu device, but got: {device}")
-        device = place.index
-    if device is None or device < 0:
+    if isinstance(device, int | None):
+        index = device
+    elif torch.device(device).type == "npu":
+        index = torch.device(device).index
+    else:
+        raise ValueError(f"Expected a npu device, but got: {device}")
+    if index is None or index < 0:
         return CURRENT.index
     count = device_count()
-    if device >= count:
+    if index >= count:
         present = "is one npu device" if count == 1 else f"are {count} npu devices"
-        raise RuntimeError(f"there {present}, so no npu:{device}; list more in {VISIBLE}, as in 0,1")
-    return device
+        raise RuntimeError(f"there {present}, so no npu:{index}; list more in {VISIBLE}, as in 0,1")
+    return index
 
 
 def check_index(device: torch.device | None) -> None:

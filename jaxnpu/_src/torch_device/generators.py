@@ -109,9 +109,8 @@ _DEFAULTS: dict[int, NpuGenerator] = {}
 def default_generator(index: int) -> NpuGenerator:
     if index not in _DEFAULTS:
         _DEFAULTS[index] = NpuGenerator(index)
-        _DEFAULTS[
-            index
-        ].seed()  # as in torch_npu, only a generator that a program makes starts from the constant
+        # As in torch_npu, only a generator that a program makes starts from the constant.
+        _DEFAULTS[index].seed()
     return _DEFAULTS[index]
 
 

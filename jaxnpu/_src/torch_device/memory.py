@@ -102,6 +102,18 @@ def replace_memory(storage: torch.UntypedStorage, host: torch.UntypedStorage) ->
     buffer_of(storage).own(host)
 
 
+def follow_host(storage: torch.UntypedStorage) -> None:
+    """Follows memory that a CPU kernel has grown, or shrinks it again if the device has no room for it."""
+    host = buffer_of(storage).host
+    try:
+        check_room(storage.device.index, host.nbytes())
+    except torch.OutOfMemoryError:
+        host.resize_(storage.nbytes())
+        raise
+    finally:
+        replace_memory(storage, host)
+
+
 def resize_storage(storage: torch.UntypedStorage, nbytes: int, dtype: torch.dtype) -> None:
     """Resizes a plain storage. Its views follow, and new elements are uninitialised."""
     check_room(storage.device.index, nbytes)

@@ -12,6 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=("warn", "error", "ignore"),
         help="What a call that the card would refuse does. By default it warns.",
     )
+    group.addoption("--npu-memory", metavar="SIZE", help="The capacity of each device, such as 8GiB.")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,15 +20,19 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Before any conftest, since those import torch_npu."""
     options = early_config.known_args_namespace
     if options.npu_chip is None:
-        if options.npu_strict:
-            raise pytest.UsageError("--npu-strict needs --npu-chip")
-        if options.npu_refusals:
-            raise pytest.UsageError("--npu-refusals needs --npu-chip")
+        for name in ("strict", "refusals", "memory"):
+            if getattr(options, f"npu_{name}"):
+                raise pytest.UsageError(f"--npu-{name} needs --npu-chip")
         return
     from jaxnpu._src.torch_device.install import install
 
     try:
-        install(options.npu_chip, strict=options.npu_strict, refusals=options.npu_refusals or "warn")
+        install(
+            options.npu_chip,
+            strict=options.npu_strict,
+            refusals=options.npu_refusals or "warn",
+            memory=options.npu_memory,
+        )
     except (ValueError, ImportError, RuntimeError) as error:
         raise pytest.UsageError(f"--npu-chip: {error}") from None
 

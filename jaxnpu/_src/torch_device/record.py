@@ -3,11 +3,16 @@
 import collections
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from jaxnpu._src.base import caller
 from jaxnpu._src.formats.ids import Format
+from jaxnpu._src.torch_device.journal import Journal
 from jaxnpu._src.torch_device.settings import SETTINGS
+
+_Key = TypeVar("_Key")
+Entry = tuple[tuple[str, Any], int]  # the name of a part of the record and a key in it, with their count
 
 
 class ReportedWarning(caller.NpuWarning):
@@ -41,10 +46,18 @@ class CastSite(NamedTuple):
     new: Format
 
 
-@dataclass
-class CastTotal:
-    calls: int = 0
-    nbytes: int = 0
+class Counts(collections.defaultdict[_Key, int]):
+    """Not a Counter: a new key in one runs Python code, at which another thread could come in between."""
+
+    def __init__(self) -> None:
+        super().__init__(int)
+        self.name = ""
+        self.journal: Journal | None = None
+
+    def add(self, key: _Key, amount: int = 1) -> None:
+        self[key] += amount
+        if self.journal:
+            self.journal.set((self.name, key), self[key])
 
 
 @dataclass
@@ -54,30 +67,50 @@ class Record:
     Attributes:
       refused, slow: the calls at each site that the card would refuse, and would run on the CPU.
       passed, unknown: the calls of each overload that have these verdicts.
-      warned_as_slow: the overloads whose fallback to the CPU has had its one warning.
       modelled: the calls of each operator that is modelled.
       on_cpu: the calls of each operator that is not.
-      casts: what each site has cast.
-      warnings: each message once, in order. Only the keys count.
+      casts, cast_bytes: how often each site has cast, and how much it wrote.
+      warnings: the messages, in order.
+      processes: how many of those whose counts were added have run an operator.
     """
 
-    # Not Counters: a new name in one runs Python code, at which another thread could come in between.
-    refused: dict[CallSite, int] = field(default_factory=lambda: collections.defaultdict(int))
-    slow: dict[CallSite, int] = field(default_factory=lambda: collections.defaultdict(int))
-    passed: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
-    unknown: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
-    warned_as_slow: set[str] = field(default_factory=set)
-    modelled: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
-    on_cpu: dict[str, int] = field(default_factory=lambda: collections.defaultdict(int))
-    casts: dict[CastSite, CastTotal] = field(default_factory=lambda: collections.defaultdict(CastTotal))
-    warnings: dict[str, None] = field(default_factory=dict)
+    refused: Counts[CallSite] = field(default_factory=Counts)
+    slow: Counts[CallSite] = field(default_factory=Counts)
+    passed: Counts[str] = field(default_factory=Counts)
+    unknown: Counts[str] = field(default_factory=Counts)
+    modelled: Counts[str] = field(default_factory=Counts)
+    on_cpu: Counts[str] = field(default_factory=Counts)
+    casts: Counts[CastSite] = field(default_factory=Counts)
+    cast_bytes: Counts[CastSite] = field(default_factory=Counts)
+    warnings: Counts[str] = field(default_factory=Counts)
+    processes: int = 0
+
+    def parts(self) -> dict[str, Counts[Any]]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, Counts)}
+
+    def entries(self) -> list[Entry]:
+        return [((name, key), n) for name, part in self.parts().items() for key, n in list(part.items())]
+
+    def add_process(self, entries: list[Entry]) -> None:
+        parts = self.parts()
+        for (name, key), count in entries:
+            parts[name].add(key, count)
+        self.processes += any(name in ("modelled", "on_cpu") for (name, _), _ in entries)
+
+    def keep_journal(self, folder: Path) -> None:
+        """Starts from nothing, and writes each count into a new file in `folder`."""
+        journal = Journal(folder)
+        for name, part in self.parts().items():
+            part.clear()  # a forked child has its parent's counts
+            part.name = name
+            part.journal = journal
 
 
 RECORD = Record()
 
 
 def count_modelled(name: str) -> None:
-    RECORD.modelled[name] += 1
+    RECORD.modelled.add(name)
 
 
 def count_unmodelled(name: str, reason: str = "") -> None:
@@ -86,19 +119,19 @@ def count_unmodelled(name: str, reason: str = "") -> None:
         raise NotImplementedError(
             f"{name} is not modelled{reason}, and strict mode is on. Without it, this runs on the CPU"
         )
-    RECORD.on_cpu[name] += 1
+    RECORD.on_cpu.add(name)
 
 
 def count_cast(old: Format, new: Format, nbytes: int) -> None:
     _, line = caller.caller(SETTINGS.torch_folder)
-    total = RECORD.casts[CastSite(line, old, new)]
-    total.calls += 1
-    total.nbytes += nbytes
+    site = CastSite(line, old, new)
+    RECORD.casts.add(site)
+    RECORD.cast_bytes.add(site, nbytes)
 
 
 def warn(message: str) -> None:
     """Warns at the user's line, and again in the report."""
-    RECORD.warnings[message] = None
+    RECORD.warnings.add(message)
     caller.warn(message, SETTINGS.torch_folder)
 
 
@@ -110,6 +143,6 @@ def keep_warnings_for_the_report() -> None:
         if not issubclass(category, caller.NpuWarning):
             show(message, category, *place, **options)
         elif not issubclass(category, ReportedWarning):
-            RECORD.warnings[str(message)] = None
+            RECORD.warnings.add(str(message))
 
     warnings.showwarning = kept

@@ -30,6 +30,7 @@ class _Thread(threading.local):
 
 
 _THREAD = _Thread()
+_WARNED_AS_SLOW: set[str] = set()  # the overloads whose fallback to the CPU has had its one warning
 
 
 def checked(overload: str, names: Sequence[str], kernel: Kernel, *, has_graph: bool = False) -> Kernel:
@@ -83,9 +84,9 @@ def check(overload: str, arguments: dict[str, Any]) -> bool:
         return False
     support = verdicts.verdict_on(overload, arguments)
     if support.verdict == "passes":
-        RECORD.passed[overload] += 1
+        RECORD.passed.add(overload)
     elif support.verdict == "unknown":
-        RECORD.unknown[overload] += 1
+        RECORD.unknown.add(overload)
     elif support.verdict == "cpu":
         _fall_back(overload, support)
     else:
@@ -98,7 +99,7 @@ def refuse(overload: str, support: Support, better_types: tuple[str, ...] = ()) 
     if not SETTINGS.asks:
         return
     site = CallSite(_users_line(), overload, support.reason, support.source, better_types)
-    RECORD.refused[site] += 1
+    RECORD.refused.add(site)
     message = f"an NPU would refuse this call: {site.explanation}"
     if SETTINGS.raises:
         raise RuntimeError(message)
@@ -111,11 +112,11 @@ def _fall_back(overload: str, support: Support) -> None:
     has_no_kernel = questions.ask(overload, questions.Question(None)).verdict == "cpu"
     if has_no_kernel and _forbids_fallback():
         site = site._replace(reason=f"{support.reason}, and {_FORBIDS_FALLBACK} forbids the CPU")
-        RECORD.refused[site] += 1
+        RECORD.refused.add(site)
         raise RuntimeError(f"an NPU would refuse this call: {site.explanation}")
-    RECORD.slow[site] += 1
-    if overload not in RECORD.warned_as_slow:
-        RECORD.warned_as_slow.add(overload)
+    RECORD.slow.add(site)
+    if overload not in _WARNED_AS_SLOW:
+        _WARNED_AS_SLOW.add(overload)
         message = f"an NPU would fall back to the CPU here, which is slow: {support.reason}"
         caller.warn(message, SETTINGS.torch_folder, category=ReportedWarning)
 

@@ -107,7 +107,7 @@ def _check_whole_composites(aten: torch.library.Library, *, but: set[str]) -> li
 
 
 def _as_row_says(name: str, row: Row) -> Kernel:
-    """The row's kernel for the overload `name`, with its errors, its counting, its turn, its check and its guard."""
+    """The row's kernel for the overload `name`, with its errors, counting, turn, check and guard."""
     kernel = row.kernel
     if row.asks_rules:
         kernel = as_device_errors()(kernel)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip
@@ -21,6 +22,7 @@ class Settings:
       refusals: what to do with a call that the card would refuse. Strict mode overrides it.
       compatible_impl: what the program has told `torch.npu.use_compatible_impl`, if anything.
       memory: the bytes of each device, if the user has given them.
+      journals: the folder in which child processes keep their counts.
       torch_folder: where PyTorch's files are, so that a warning can point past them at the user's line.
     """
 
@@ -30,6 +32,7 @@ class Settings:
     refusals: Refusals = "warn"
     compatible_impl: bool | None = None
     memory: int | None = None
+    journals: Path | None = None
     torch_folder: str = ""
 
     @property

@@ -133,8 +133,39 @@ def test_patch_record_stream():
 
 
 def test_patch_accelerator():
-    torch.ones(2).npu()
-    assert torch.accelerator.synchronize() is None
+    accelerator = torch.accelerator
+    kept = torch.ones(256).npu()
+    for call in (accelerator.synchronize, accelerator.empty_cache, accelerator.empty_host_cache):
+        assert call() is None
+    accelerator.reset_peak_memory_stats()
+    accelerator.reset_accumulated_memory_stats()
+    assert accelerator.max_memory_allocated() == accelerator.memory_reserved() >= kept.nbytes
+    assert accelerator.memory_stats() == torch.npu.memory_stats()
+    assert accelerator.get_memory_info() == torch.npu.mem_get_info()
+    side = torch.npu.Stream()
+    accelerator.set_stream(side)
+    assert accelerator.current_stream() == torch.npu.current_stream() == side
+    accelerator.set_stream(torch.npu.default_stream())
+
+
+def test_patch_streams():
+    for stream in (torch.Stream(), torch.Stream("npu"), torch.npu.Stream(priority=-1)):
+        assert isinstance(stream, torch.Stream)
+        assert stream != torch.npu.default_stream()
+        with stream:
+            assert torch.npu.current_stream() == stream
+        stream.wait_stream(torch.npu.current_stream())
+        stream.wait_event(stream.record_event())
+    start = torch.Event(enable_timing=True)
+    end = torch.npu.Event(enable_timing=True)
+    start.record()
+    end.record()
+    start.synchronize()
+    assert start.query()
+    assert start.elapsed_time(end) > 0
+    assert isinstance(end, torch.Event)
+    assert isinstance(torch.Stream("cpu"), torch.Stream)
+    assert not isinstance(torch.Stream("cpu"), torch.npu.Stream)
 
 
 @pytest.mark.chips("910B", "310P")

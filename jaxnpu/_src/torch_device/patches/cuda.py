@@ -53,7 +53,8 @@ def module_changes() -> dict[str, Any]:
     names |= tensor_types.BY_NAME
     names["DoubleTensor"] = names["FloatTensor"]  # as in torch_npu, which avoids float64
     changes = {f"torch.cuda.{name}": _taking_cuda(name, value) for name, value in names.items()}
-    return changes | {f"torch.cuda.random.{name}": changes[f"torch.cuda.{name}"] for name in random.__all__}
+    of_random = [name for name in random.__all__ if callable(names[name])]
+    return changes | {f"torch.cuda.random.{name}": changes[f"torch.cuda.{name}"] for name in of_random}
 
 
 def _taking_cuda(name: str, value: Any) -> Any:

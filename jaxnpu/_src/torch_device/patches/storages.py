@@ -8,12 +8,13 @@ import torch
 from jaxnpu._src.io.kinds.torch_npu_labels import Label
 from jaxnpu._src.torch_device import memory
 from jaxnpu._src.torch_device.buffers import Buffer, buffer_of
-from jaxnpu._src.torch_device.devices import is_npu, using
+from jaxnpu._src.torch_device.devices import CURRENT, is_npu, using
 from jaxnpu._src.torch_device.internals import view_of
 from jaxnpu._src.torch_device.kernels import resize_storage
 from jaxnpu._src.torch_device.moves import as_device_errors
 from jaxnpu._src.torch_device.patches.patch import Wrapper
 from jaxnpu._src.torch_device.turns import in_turn
+from jaxnpu._src.torch_device.usage import check_room
 
 Storage: TypeAlias = torch.UntypedStorage
 
@@ -24,6 +25,8 @@ def construct(cls: type, *args: Any, **kwargs: Any) -> Storage:
     if device is None or torch.device(device).type != "npu":
         return torch._C.StorageBase.__new__(cls, *args, **kwargs)
     with using(device):
+        if args and isinstance(args[0], int):
+            check_room(CURRENT.index, args[0])  # before the host is asked
         return memory.on_device(Buffer(Storage(*args), None, torch.uint8))
 
 

@@ -63,7 +63,7 @@ def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, Any]:
 
 
 def memory_stats(device: DeviceLike = None) -> dict[str, int]:
-    flat = {}
+    flat: dict[str, int] = {}
     for name, stat in memory_stats_as_nested_dict(device).items():
         if isinstance(stat, dict):
             flat |= {f"{name}.all.{field}": amount for field, amount in stat["all"].items()}

@@ -76,7 +76,7 @@ _MODULES: dict[str, Callable[[], dict[str, Any]]] = {
     "torch_npu.profiler": lambda: _exported(profiler),
     "torch_npu.profiler.profiler": _of("profiler", "analyse", "profile", "tensorboard_trace_handler"),
     "torch_npu.profiler.dynamic_profile": _of("profiler", "init", "set_state", "start", "step"),
-    "torch_npu.npu.memory": lambda: _exported(memory),
+    "torch_npu.npu.memory": lambda: _exported(memory) | placeholders.OF_MEMORY,
     "torch_npu.npu.random": lambda: _exported(random),
     "torch_npu.npu.streams": lambda: _exported(streams),
     "torch_npu.utils": _of("device", "get_cann_version"),

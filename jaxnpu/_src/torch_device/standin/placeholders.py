@@ -36,6 +36,7 @@ class MemPool(_Placeholder):
     feature = "a pool of memory"
 
 
+OF_MEMORY = {"MemPool": MemPool, "NPUPluggableAllocator": NPUPluggableAllocator}
 INTERNAL = {"_NPUTaskGroupHandle": _NPUTaskGroupHandle}
 
 
