@@ -51,6 +51,19 @@ def test_one_type(name):
     assert parse_dtype(name) == np.float16
 
 
+@pytest.mark.parametrize(
+    "code", ["f2", "<f4", "=f8", "e", "i1", "i4", "<i8", "|u1", "B", "?", "c8", "F", "intc"]
+)
+def test_numpys_codes(code):
+    assert parse_dtype(code) == jnp.dtype(code)
+
+
+@pytest.mark.parametrize("code", [">f4", "U8", "f3", "a", "2f4", "f4,f4", "O", ""])
+def test_codes_that_jax_refuses(code):
+    with pytest.raises(TypeError, match="not supported"):
+        parse_dtype(code)
+
+
 def test_widths_and_names_that_numpy_would_misread():
     assert all(bit_width(row.dtype) == 8 * row.dtype.itemsize for row in ELEMENT_TYPES[:-3])
     assert parse_dtype("DT_FLOAT") == np.float32

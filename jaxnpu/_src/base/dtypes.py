@@ -147,14 +147,32 @@ def _plain_spelling(text: str) -> str:
     return re.sub(r"^(fp|f(?=16|32|64|8_))", "float", name)
 
 
+def named_type(name: str) -> ElementType | None:
+    """The row with this name in any library, or None. NumPy's codes, such as `f2` and `e`, are no names."""
+    return _BY_SPELLING.get(_plain_spelling(name))
+
+
+def _coded_type(code: str) -> ElementType | None:
+    """The row for any other text that NumPy takes, such as `f2`, `<i4`, `?` or `intc`."""
+    if code in ("i8", "u8"):  # one byte to safetensors, and eight to NumPy
+        return None
+    if not re.fullmatch(r"[<>=|]?([?b-zA-Z]\d*|[a-z]{3,})", code):  # NumPy would parse it as a record
+        return None
+    try:
+        dtype = np.dtype(code)
+    except TypeError:
+        return None
+    return _row_of(dtype) if dtype.isnative else None
+
+
 def element_type(dtype: object) -> ElementType:
-    """The row of a NumPy, JAX or PyTorch type, or of a name such as `fp16`, `half` or `DT_FLOAT16`."""
+    """The row of a NumPy, JAX or PyTorch type, or of a name such as `fp16`, `f2` or `DT_FLOAT16`."""
     if isinstance(dtype, ElementType):
         return dtype
     if dtype is None:  # which NumPy would take for float64
         row = None
     elif isinstance(dtype, str) or type(dtype).__module__ == "torch":
-        row = _BY_SPELLING.get(_plain_spelling(str(dtype)))
+        row = named_type(str(dtype)) or _coded_type(str(dtype))
     else:
         try:
             row = _row_of(np.dtype(dtype))  # type: ignore[call-overload]

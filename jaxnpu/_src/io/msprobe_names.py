@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnpu._src.base.dtypes import element_type, parse_dtype
+from jaxnpu._src.base.dtypes import element_type, named_type
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.base.spelling import parse_shape
 from jaxnpu._src.formats.ids import Format
@@ -66,18 +66,17 @@ def _parse(path: Path) -> _Name:
         name = name._replace(sizes=parse_shape(match["sizes"]))
     for at, word in enumerate(match["words"].split(".")[1:]):
         layout = _parse_layout(word)
+        element = named_type(word)
         if layout is not None:
             name = name._replace(layout=layout)
-            continue
-        try:
-            name = name._replace(dtype=parse_dtype(word))
-        except TypeError:
-            # After sizes, msprobe writes a type and then a format. After a bare index, a word in lower case
-            # is the user's own, as in x.output.0.golden.
-            if word.isupper() or (name.sizes and at == 1):
-                name = name._replace(unknown_format=word)
-            elif name.sizes:
-                name = name._replace(unknown_type=word)
+        elif element is not None:
+            name = name._replace(dtype=element.dtype)
+        # After sizes, msprobe writes a type and then a format. After a bare index, a word in lower case is
+        # the user's own, as in x.output.0.golden.
+        elif word.isupper() or (name.sizes and at == 1):
+            name = name._replace(unknown_format=word)
+        elif name.sizes:
+            name = name._replace(unknown_type=word)
     return name
 
 
