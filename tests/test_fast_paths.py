@@ -95,7 +95,7 @@ def elements(count):
 
 
 class Indexing(NamedTuple):
-    """A shortcut of `tiles`, and a matrix's height with an index into it, on each side of a threshold."""
+    """A function of `tiles`, and a matrix's height with an index into it, on each side of a threshold."""
 
     shortcut: str
     fast: tuple[int, object]
@@ -104,13 +104,13 @@ class Indexing(NamedTuple):
 
 # With 60 columns, 256 rows make a storage of 2^14 elements in every type.
 INDEXING = {
-    "read rows, by size": Indexing("gather", (256, rows(3)), (240, rows(3))),
-    "read rows, by share": Indexing("gather", (256, rows(64)), (256, rows(65))),
-    "read elements, by share": Indexing("gather", (256, elements(960)), (256, elements(961))),
-    "write rows, by size": Indexing("scatter", (256, rows(3)), (240, rows(3))),
-    "write rows, by share": Indexing("scatter", (256, rows(64)), (256, rows(65))),
-    "write elements, by share": Indexing("scatter", (256, elements(960)), (256, elements(961))),
-    "write a box, by share": Indexing("write_box", (400, np.s_[7:127, 3:53]), (400, np.s_[7:128, 3:53])),
+    "read rows, by size": Indexing("read", (256, rows(3)), (240, rows(3))),
+    "read rows, by share": Indexing("read", (256, rows(64)), (256, np.arange(250))),
+    "read elements, by share": Indexing("read", (256, elements(964)), (256, elements(965))),
+    "write rows, by size": Indexing("write", (256, rows(3)), (240, rows(3))),
+    "write rows, by share": Indexing("write", (256, rows(64)), (256, np.arange(250))),
+    "write elements, by share": Indexing("write", (256, elements(964)), (256, elements(965))),
+    "write a box, by size": Indexing("write", (256, np.s_[7:127, 3:53]), (240, np.s_[7:127, 3:53])),
 }
 
 
@@ -119,19 +119,11 @@ INDEXING = {
 def test_indexing_tiles(case, is_fast, dtype, calls_of):
     height, index = case.fast if is_fast else case.general
     calls = calls_of(tiles, case.shortcut)
-    if case.shortcut == "gather":
+    if case.shortcut == "read":
         assert_reads(height, index, dtype)
     else:
         assert_writes(height, index, dtype)
     assert bool(calls) == is_fast
-
-
-@pytest.mark.parametrize("rows", [128, 129])
-def test_a_box_of_few_elements_is_scattered_if_the_type_allows(rows, dtype, calls_of):
-    calls = calls_of(tiles, "write_box")
-    assert_writes(1200, np.s_[5 : 5 + rows, 7:39], dtype)
-    is_narrow_float = dtype.startswith(("bfloat", "float8", "float4"))
-    assert bool(calls) == (rows * 32 > 4096 or is_narrow_float)
 
 
 @pytest.mark.parametrize("step", [8, 9])

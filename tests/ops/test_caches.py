@@ -233,9 +233,8 @@ def test_donated_caches_are_written_in_place(write, shapes, format, dtype):
     memory = compiled.memory_analysis()
     cache_bytes = 2 * sum(map(math.prod, shapes))
     assert memory.alias_size_in_bytes == cache_bytes
-    # XLA has no scatter for bfloat16, and what stands in for it needs a storage in the pages' own shape.
-    is_copied = dtype == "bfloat16" and (write is write_latent or (write, format) == (write_pages, "NZ"))
-    assert memory.temp_size_in_bytes < cache_bytes * (1.02 if is_copied else 0.02)
+    # What stands in for XLA's scatter of bfloat16 needs a map of the cache.
+    assert memory.temp_size_in_bytes < cache_bytes * (0.1 if dtype == "bfloat16" else 0.02)
     assert compiled.out_tree == jax.tree.structure(caches)
 
 

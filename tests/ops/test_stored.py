@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import jaxnpu as npu
-from jaxnpu._src.ops.scatters import MOST_WINDOWS_IN_TURN
 from jaxnpu._src.ops.stored import InArray, InTensor
 from tests.support import assert_same_bits, random_bits
 
@@ -82,7 +81,7 @@ def test_a_traced_index_outside_a_view_touches_none_of_its_storage():
     assert np.float32(new.data)[..., 0].tolist() == [[0, 0], [0, 1], [0, 0]]
 
 
-@pytest.mark.parametrize("count", [MOST_WINDOWS_IN_TURN, MOST_WINDOWS_IN_TURN + 1])
+@pytest.mark.parametrize("count", [5, 75], ids=["selected", "copied"])
 @pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float8_e4m3fn", marks=pytest.mark.slow)])
 def test_a_write_of_narrow_floats_keeps_every_bit_and_has_derivatives(count, dtype):
     x = random_bits((10, 1, 2, 8, 8), dtype)

@@ -1,7 +1,7 @@
 """Gathers from a view, and scatters into it, with arrays of indices.
 
 The general way reads the whole view, indexes that with JAX and, for a write, stores the whole view again.
-A few elements of a large tiled storage go through `tiles.py` instead.
+Where that would cost more than what is picked, they go through `tiles.py` instead.
 """
 
 import functools
@@ -16,12 +16,14 @@ from jaxnpu._src.base.arrays import AnyArray
 from jaxnpu._src.base.dtypes import uninitialised
 from jaxnpu._src.core import storage, tiles
 from jaxnpu._src.core.inputs import as_array
-from jaxnpu._src.core.updates import Update, as_operand, is_one_scatter, scattered
+from jaxnpu._src.core.updates import Update, as_operand, scattered
 from jaxnpu._src.placement.descriptor import Placement
+from jaxnpu._src.placement.patches import picked_shape
 from jaxnpu._src.views.strides import overlaps_itself
+from jaxnpu._src.views.view import View
 
 Mode = str | GatherScatterMode | None
-_JaxIndex = tuple[slice | np.ndarray | jax.Array, ...]
+_JaxIndex = tuple[Any, ...]
 
 
 class Bounds(NamedTuple):
@@ -58,8 +60,23 @@ class Bounds(NamedTuple):
             "unique_indices": self.unique_indices,
         }
 
-    def for_tiles(self, *, clip: bool) -> tiles.IndexRules:
+    def clips(self, *, writes: bool) -> bool:
+        """As in JAX, a read clips in the mode "promise_in_bounds" too, where a write drops."""
+        if writes:
+            return self.jax_mode == GatherScatterMode.CLIP
+        return self.jax_mode != GatherScatterMode.FILL_OR_DROP
+
+    def for_tiles(self, *, writes: bool) -> tiles.IndexRules:
+        clip = self.clips(writes=writes)
         return tiles.IndexRules(clip=clip, wrap=self.wrap_negative_indices, unique=self.unique_indices)
+
+
+class Window(NamedTuple):
+    """A slice whose start may be traced, or out of range: what `jax.ds` makes."""
+
+    start: Any
+    size: int
+    step: int
 
 
 @dataclass(frozen=True)
@@ -67,20 +84,19 @@ class Selection:
     """What arrays pick from a view.
 
     Attributes:
-      indices: for each axis of the view, an array of positions, or None. At least one is an array.
+      indices: for each axis of the view, an array of positions, a `Window`, or None. Not all are None.
       bounds: how to read them.
     """
 
-    indices: tiles.Indices
+    indices: tuple[np.ndarray | jax.Array | Window | None, ...]
     bounds: Bounds
 
     def read(self, data: AnyArray, placement: Placement) -> jax.Array:
         """Gathers the picked values from the storage `data`."""
         fill = _default_fill(data.dtype) if self.bounds.fill_value is None else self.bounds.fill_value
-        if tiles.is_worth_it(data, placement, self.indices):
-            # As in JAX, a read clips in the mode "promise_in_bounds" too, where a write drops.
-            clip = self.bounds.jax_mode != GatherScatterMode.FILL_OR_DROP
-            return tiles.gather(data, placement, self.indices, self.bounds.for_tiles(clip=clip), fill=fill)
+        part = self._part(data, placement, writes=False)
+        if part is not None:
+            return tiles.read(data, part, self.bounds.for_tiles(writes=False), fill=fill)
 
         values = as_array(storage.read(data, placement), "t")
         for index in self._jax_indices():
@@ -89,21 +105,34 @@ class Selection:
 
     def write(self, data: jax.Array, placement: Placement, update: Update, value: Any) -> jax.Array:
         """Returns the storage `data` with the picked values updated. The `value` of "apply" is a function."""
-        if update == "apply":
-            return self._write_whole_view(data, placement, update, value)
-
-        picked_shape = tiles.picked_shape(placement.view.shape, self.indices)
-        operand = as_operand(update, value, picked_shape, data.dtype)
-        goes_into_tiles = (
-            tiles.is_worth_it(data, placement, self.indices)
-            and is_one_scatter(update, data.dtype, operand)
-            and not overlaps_itself(placement.view)  # which the general way refuses
-        )
-        if not goes_into_tiles:
+        operand = value
+        if update != "apply":
+            view, indices = self._without_windows(placement.view)
+            operand = as_operand(
+                update, value, picked_shape(view.shape, tiles.shapes_of(indices)), data.dtype
+            )
+        part = self._part(data, placement, writes=True)
+        if part is None or overlaps_itself(placement.view):  # which the general way refuses
             return self._write_whole_view(data, placement, update, operand)
-        rules = self.bounds.for_tiles(clip=self.bounds.jax_mode == GatherScatterMode.CLIP)
-        with jax.debug_nans(False):  # the storage may have uninitialised elements, which are NaN
-            return tiles.scatter(data, placement, self.indices, rules, update=update, values=operand)
+        return tiles.write(data, part, self.bounds.for_tiles(writes=True), update, operand)
+
+    def _part(self, data: AnyArray, placement: Placement, *, writes: bool) -> tiles.Part | None:
+        # With a step, JAX tests each position of a window by itself, and not the window as a whole.
+        if any(isinstance(index, Window) and index.step != 1 for index in self.indices):
+            return None
+        view, indices = self._without_windows(placement.view)
+        return tiles.find_part(data, Placement(placement.descriptor, view), indices, writes=writes)
+
+    def _without_windows(self, view: View) -> tuple[View, tiles.Indices]:
+        """Spells each window as a scalar, which picks it from an axis of all the windows that fit."""
+        axes: list[tuple[int, int, Any]] = []
+        for size, stride, index in zip(view.shape, view.strides, self.indices, strict=True):
+            if isinstance(index, Window):
+                axes += [(size - index.size + 1, stride, index.start), (index.size, stride, None)]
+            else:
+                axes.append((size, stride, index))
+        shape, strides, indices = zip(*axes, strict=True)
+        return View(shape, strides, view.offset), indices
 
     def _write_whole_view(
         self, data: jax.Array, placement: Placement, update: Update, operand: Any
@@ -127,18 +156,21 @@ class Selection:
 
         PyTorch applies scalars first. JAX counts them among the arrays, and so may order the axes otherwise:
         for an `x` of shape (4, 5, 6), `x[1, :, [0, 2]]` has shape (5, 2) in PyTorch and (2, 5) in JAX.
+        Windows go with the scalars.
         """
-        scalars = [index if _is_scalar(index) else None for index in self.indices]
-        arrays = [index for index in self.indices if not _is_scalar(index)]
-        jax_indices = []
-        for stage in (scalars, arrays):
-            if any(index is not None for index in stage):
-                jax_indices.append(tuple(slice(None) if index is None else index for index in stage))
-        return jax_indices
-
-
-def _is_scalar(index: np.ndarray | jax.Array | None) -> bool:
-    return index is not None and index.ndim == 0
+        whole = slice(None)
+        scalars: list[Any] = []
+        arrays: list[Any] = []
+        for index in self.indices:
+            if isinstance(index, Window):
+                scalars.append(jax.ds(*index))
+                arrays.append(whole)
+            elif index is not None and index.ndim == 0:
+                scalars.append(index)
+            else:
+                scalars.append(whole)
+                arrays.append(whole if index is None else index)
+        return [tuple(stage) for stage in (scalars, arrays) if any(index is not whole for index in stage)]
 
 
 @functools.cache

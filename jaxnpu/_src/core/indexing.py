@@ -12,13 +12,14 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxnpu._src.base.arrays import ArrayLike
 from jaxnpu._src.base.dtypes import is_integer
-from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.base.shapes import Shape, as_int
 from jaxnpu._src.core import storage
-from jaxnpu._src.core.array_indices import Bounds, Selection
+from jaxnpu._src.core.array_indices import Bounds, Selection, Window
 from jaxnpu._src.core.inputs import as_array, as_values, index_dtype, known_or_traced, saturated
 from jaxnpu._src.core.updates import Update, as_operand, combined
 from jaxnpu._src.placement.descriptor import Placement
@@ -32,6 +33,7 @@ Index = _IndexEntry | tuple[_IndexEntry, ...]
 
 # The entries that make a view. They are told by their exact type, since a bool is an int but means a mask.
 _VIEW_ENTRIES = frozenset({int, slice, type(None), type(Ellipsis)})
+_DYNAMIC_SLICE = type(jax.ds(0, 1))  # which JAX exports only from Pallas
 _CHECKED = Bounds()
 
 
@@ -50,7 +52,7 @@ class _Positions:
 
 def read(t: "NpuTensor", index: Index, bounds: Bounds = _CHECKED) -> "NpuTensor":
     """Returns `t[index]`: a view, or a new tensor if the index has arrays."""
-    view, selection = _resolve(t._placement.view, index, bounds)
+    view, selection = _resolve(t._placement.view, index, bounds, writes=False)
     part = t._with_view(view)
     if selection is None:
         return part
@@ -60,7 +62,7 @@ def read(t: "NpuTensor", index: Index, bounds: Bounds = _CHECKED) -> "NpuTensor"
 def write(t: "NpuTensor", index: Index, update: Update, value: Any, bounds: Bounds = _CHECKED) -> "NpuTensor":
     """Returns `t` with `t[index]` updated. The `value` of "apply" is a function."""
     data = as_array(t.data, "t")
-    view, selection = _resolve(t._placement.view, index, bounds)
+    view, selection = _resolve(t._placement.view, index, bounds, writes=True)
     part = Placement(t._placement.descriptor, view)
     if selection is not None:
         return t._with_data(selection.write(data, part, update, value))
@@ -76,7 +78,7 @@ def write(t: "NpuTensor", index: Index, update: Update, value: Any, bounds: Boun
     return t._with_data(storage.write(data, part, values))
 
 
-def _resolve(view: View, index: Index, bounds: Bounds) -> tuple[View, Selection | None]:
+def _resolve(view: View, index: Index, bounds: Bounds, *, writes: bool) -> tuple[View, Selection | None]:
     """Splits an index into the view that it makes, and what its arrays pick from that view."""
     entries = index if type(index) is tuple else (index,)
     # Most indices are integers and slices, which need no parsing.
@@ -91,7 +93,7 @@ def _resolve(view: View, index: Index, bounds: Bounds) -> tuple[View, Selection 
     view, positions_by_axis = view.indexed(tuple(parsed))
     if not positions_by_axis:
         return view, None
-    return view, _selection(view.shape, positions_by_axis, bounds)
+    return view, _selection(view.shape, positions_by_axis, bounds, writes=writes)
 
 
 def _parse(entry: Any) -> list[Any]:
@@ -100,6 +102,8 @@ def _parse(entry: Any) -> list[Any]:
         return [entry]
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
         return [int(entry)]
+    if isinstance(entry, _DYNAMIC_SLICE):
+        return [_parse_window(entry)]
 
     array = known_or_traced(entry, "index")
     if array.dtype == np.bool_:
@@ -108,6 +112,14 @@ def _parse(entry: Any) -> list[Any]:
     if not is_integer(array.dtype) and not is_empty_list:
         raise IndexError(f"an index must be integers, slices, None, ... or a mask, got {entry!r}")
     return [_Positions(array)]
+
+
+def _parse_window(entry: Any) -> Window:
+    """Checks what `jax.ds` made."""
+    start = known_or_traced(entry.start, "the start of jax.ds")
+    if start.ndim or not is_integer(start.dtype):
+        raise IndexError(f"the start of jax.ds must be one integer, got {entry.start!r}")
+    return Window(start, as_int(entry.size, "the size of jax.ds", at_least=0), entry.stride)
 
 
 def _parse_mask(mask: np.ndarray | jax.Array) -> list[_Positions | NewAxis]:
@@ -123,20 +135,49 @@ def _parse_mask(mask: np.ndarray | jax.Array) -> list[_Positions | NewAxis]:
     ]
 
 
-def _selection(shape: Shape, positions_by_axis: dict[int, _Positions], bounds: Bounds) -> Selection:
+def _selection(
+    shape: Shape, entries: dict[int, _Positions | Window], bounds: Bounds, *, writes: bool
+) -> Selection:
     """Checks the arrays of an index against a view of `shape`, and gives them one integer type."""
     dtype = index_dtype(math.prod(shape), "indexing with arrays")
-    indices: list[np.ndarray | jax.Array | None] = [None] * len(shape)
-    for axis, positions in positions_by_axis.items():
-        _check_fits(positions, shape[axis], bounds)
-        indices[axis] = _converted(positions.array, shape[axis], dtype)
+    shapes = [entry.array.shape for entry in entries.values() if isinstance(entry, _Positions)]
+    indices: list[Any] = [None] * len(shape)
+    for axis, entry in entries.items():
+        if isinstance(entry, Window):
+            window = entry._replace(start=_converted(entry.start, shape[axis], dtype))
+            indices[axis] = _settled(window, shape[axis], bounds, writes=writes, with_arrays=any(shapes))
+        else:
+            _check_fits(entry, shape[axis], bounds)
+            indices[axis] = _converted(entry.array, shape[axis], dtype)
 
-    shapes = [positions.array.shape for positions in positions_by_axis.values()]
     try:
         np.broadcast_shapes(*shapes)
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
+    has_steps = any(isinstance(entry, Window) and entry.step != 1 for entry in entries.values())
+    if has_steps and bounds.mode is None and not writes:  # JAX then clamps each position by itself
+        bounds = bounds._replace(mode="clip")
     return Selection(tuple(indices), bounds)
+
+
+def _settled(window: Window, size: int, bounds: Bounds, *, writes: bool, with_arrays: bool) -> Window:
+    """Moves a window on an axis of `size` to where JAX would take it, or past the end if nowhere.
+
+    A read clamps it unless the mode is "fill", and a write drops it unless the mode is "clip". A negative
+    start counts from the end only where JAX uses `lax.dynamic_slice`: in a read that clamps, without arrays.
+    """
+    if window.size > size:
+        raise IndexError(f"jax.ds of size {window.size} does not fit an axis of size {size}")
+    if window.step != 1:
+        return window
+    start = window.start
+    library = np if isinstance(start, np.ndarray) else jnp
+    clamps = bounds.clips(writes=writes) or (bounds.mode is None and not writes)
+    if not clamps:
+        return window._replace(start=library.where(start < 0, size, start))
+    if bounds.wrap_negative_indices and not writes and not with_arrays:
+        start = library.where(start < 0, start + size, start)
+    return window._replace(start=library.clip(start, 0, size - window.size))
 
 
 def _check_fits(positions: _Positions, size: int, bounds: Bounds) -> None:

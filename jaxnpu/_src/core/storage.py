@@ -82,14 +82,13 @@ def _write(data: jax.Array, placement: Placement, values: jax.Array) -> jax.Arra
         return tile(jnp.broadcast_to(values, view.shape), descriptor)
 
     # A small write changes the tiles where they lie.
-    box, starts = find_box(view, descriptor.base_sizes) or (None, ())
-    if box is not None and tiles.is_small_box(data, descriptor, box):
-        return tiles.write_box(data, values, np.array(starts, np.int32), box)
     every_element = (None,) * len(view.shape)
-    if tiles.is_worth_it(data, placement, every_element):
-        return tiles.scatter(data, placement, every_element, tiles.IndexRules(), update="set", values=values)
+    part = tiles.find_part(data, placement, every_element, writes=True) if descriptor.is_internal else None
+    if part is not None:
+        return tiles.write(data, part, tiles.IndexRules(), "set", values)
 
     # Any other untiles the whole storage.
+    box, starts = find_box(view, descriptor.base_sizes) or (None, ())
     if box is None:
         offset = index_dtype(descriptor.elements, "a write to this view").type(view.offset)
         return _scatter(data, values, offset, descriptor, view._replace(offset=0))

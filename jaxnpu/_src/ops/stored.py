@@ -102,7 +102,7 @@ class InArray(Stored):
 
     def put_as(self, shape: Shape, index: Index, values: AnyArray, keep: AnyArray | None = None) -> AnyArray:
         if is_jax(self._array):
-            return _scatters().into_array(self._array, shape, index, values, keep)
+            return _scatters().into_array(self._array, shape, _by_numpys_rules(index), values, keep)
         if any(map(is_jax, (*index, values, keep))):
             raise TypeError(
                 f"JAX cannot write to {self.dtype} values while its x64 mode is off: "
@@ -139,13 +139,9 @@ class InTensor(Stored):
         return self.put_as(self.shape, index, values, keep)
 
     def put_as(self, shape: Shape, index: Index, values: AnyArray, keep: AnyArray | None = None) -> Any:
-        scatters = _scatters()
-        picks_rows = bool(index) and not isinstance(index[0], slice)
-        if picks_rows and self.is_row_major and scatters.is_run_of_rows(self.tensor, shape):
-            return scatters.into_rows(self.tensor, shape, index, values, keep)
-        if shape == self.shape:
-            return scatters.into_tensor(self.tensor, _by_numpys_rules(index), values, keep)
-        return super().put_as(shape, index, values, keep)
+        if placement_of(self.tensor).view.reshaped(shape) is None:
+            return super().put_as(shape, index, values, keep)
+        return _scatters().into_tensor(self.tensor, shape, _by_numpys_rules(index), values, keep)
 
 
 def _by_numpys_rules(index: Index) -> Index:

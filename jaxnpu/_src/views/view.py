@@ -175,7 +175,7 @@ class View(NamedTuple):
         except TypeError:
             raise TypeError(
                 f"a slice needs integer bounds that are known outside jit, got {part}; "
-                "for a traced start, index with start + jnp.arange(length)"
+                "for a traced start, index with jax.ds(start, length)"
             ) from None
         if step < 0:
             raise ValueError(f"a slice's step must be positive, as in PyTorch, got {step}")
