@@ -18,13 +18,14 @@ class Buffer:
 
     Attributes:
       host: the CPU storage that holds the bytes.
+      alias: a CPU tensor over them that was used last, since making one takes longer than a small kernel.
       descriptor: None until a tensor gives the bytes a shape.
       dtype: the type in which the descriptor counts.
       index: that of the device, which is the current one when the buffer is made.
       is_guess: whether the format is that of an operator's result that was not modelled.
     """
 
-    __slots__ = ("_counted", "_usage", "descriptor", "dtype", "host", "index", "is_guess")
+    __slots__ = ("_counted", "_usage", "alias", "descriptor", "dtype", "host", "index", "is_guess")
 
     def __init__(
         self,
@@ -51,6 +52,7 @@ class Buffer:
         self._usage.take(nbytes)
         self._usage.give_back(self._counted)
         self.host = host
+        self.alias: torch.Tensor | None = None
         self._counted = nbytes
 
     def __del__(self) -> None:

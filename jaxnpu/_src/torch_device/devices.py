@@ -109,8 +109,13 @@ def npu(index: int) -> torch.device:
 
 
 def is_npu(x: object) -> bool:
-    # `is_cpu` is much faster than `device`.
-    return isinstance(x, torch.Tensor) and not x.is_cpu and x.device.type == "npu"
+    # `is_cpu` is much faster than `device`, and that is much faster than its `type`.
+    return isinstance(x, torch.Tensor) and not x.is_cpu and _is_npu_device(x.device)
+
+
+@functools.cache
+def _is_npu_device(device: torch.device) -> bool:
+    return device.type == "npu"
 
 
 @contextlib.contextmanager

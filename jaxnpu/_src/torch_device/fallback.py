@@ -6,7 +6,7 @@ returned is raised to the device again.
 
 import functools
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -101,7 +101,7 @@ def fallback(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     if SETTINGS.strict or not is_listed_as_slow:
         count_unmodelled(signature.name)
     with TURN, internals.unobserved():
-        return run_on_cpu(operator, *args, **kwargs)
+        return _run(operator, signature, arguments, positional=len(args))
 
 
 @functools.cache
@@ -113,15 +113,19 @@ def _scratch() -> torch.UntypedStorage:
 def run_on_cpu(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     """Runs an operator's CPU kernel on tensors of the device. The caller must have its turn."""
     signature = signature_of(operator)
-    given = dict(zip(signature.arguments, args, strict=False)) | kwargs
-    call = _Call(signature, given)
+    given = dict(zip(signature.arguments, args, strict=False), **kwargs)
+    return _run(operator, signature, given, positional=len(args))
 
+
+def _run(operator: Operator, signature: Signature, given: dict[str, Any], *, positional: int) -> Any:
+    """`given` has the arguments by name. So many of them as `positional` says came without one."""
+    call = _Call(signature, given)
     lowered = {name: call.lowered(name, value) for name, value in given.items()}
     if signature.is_random:
         lowered["generator"] = generators.stand_in_for(given.get("generator"))
-    positional = [lowered.pop(name) for name in signature.arguments[: len(args)]]
+    args = list(map(lowered.pop, signature.arguments[:positional]))
     try:
-        results = operator(*positional, **lowered)
+        results = operator(*args, **lowered)
     except RuntimeError as error:
         if "DefaultCPUAllocator" in str(error):  # the size of a result is known only to its kernel
             raise out_of_memory(CURRENT.index, f"the result of {signature.name}") from error
@@ -137,13 +141,15 @@ def run_on_cpu(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
     return call.raised(signature.returned[0], results) if signature.returned else None
 
 
-def _on_device(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+def _on_device(values: Iterable[Any]) -> list[torch.Tensor]:
     """The device's tensors among some arguments, and in their lists."""
+    tensors = []
     for value in values:
         if isinstance(value, list):
-            yield from _on_device(value)
+            tensors += _on_device(value)
         elif is_npu(value):
-            yield value
+            tensors.append(value)
+    return tensors
 
 
 class _Call:
@@ -156,7 +162,7 @@ class _Call:
         self.aliases = Aliases(_on_device(given.values()), None if signature.written else _scratch())
         self.written: list[tuple[torch.Tensor, torch.Tensor]] = []  # tensors, with their aliases
         # CPU memory that no result may take for its own.
-        self.in_use = [stretch.memory for stretch in self.aliases.stretches.values()]
+        self.in_use = self.aliases.hosts
 
     def lowered(self, name: str, value: Any) -> Any:
         """An argument as the CPU's kernel takes it."""
@@ -176,15 +182,15 @@ class _Call:
     def _lowered_tensor(self, name: str, t: torch.Tensor) -> torch.Tensor:
         is_written = name in self.signature.written
         if is_npu(t):
-            lowered = self.aliases.of(t)
-            if is_written:
-                self.written.append((t, lowered))
-        else:
-            if is_written or (t.dim() and name not in _MAY_STAY_ON_CPU):
-                check_on_device(self.signature.name, [t])
-            lowered = t
-            self.in_use.append(t.untyped_storage())
-        return lowered
+            if not is_written:
+                return self.aliases.for_reading(t)
+            alias = self.aliases.of(t)
+            self.written.append((t, alias))
+            return alias
+        if is_written or (t.dim() and name not in _MAY_STAY_ON_CPU):
+            check_on_device(self.signature.name, [t])
+        self.in_use.append(t.untyped_storage())
+        return t
 
     def store_writes(self) -> None:
         for t, _ in self.written:
@@ -213,13 +219,12 @@ class _Call:
             result = torch.zeros(result.shape, dtype=result.dtype, device=CPU)
 
         host = result.untyped_storage()
-        is_shared = any(host is other for other in self.in_use)
+        is_shared = host in self.in_use  # storages are equal only to themselves
         self.in_use.append(host)
         if self.signature.keeps_strides and not result.is_contiguous():
             t = memory.allocate(place_transferred(internals.view_of(result)), result.dtype, result)
         else:
             t = memory.adopt(result.clone() if is_shared else result)
-        buffer_of(t.untyped_storage()).is_guess = any(
-            buffer.is_guess or buffer.is_tiled for buffer in self.aliases.stretches
-        )
+        if self.aliases.is_tiled_or_guess:
+            buffer_of(t.untyped_storage()).is_guess = True
         return t

@@ -8,8 +8,9 @@ import torch
 
 from jaxnpu._src.base.dtypes import parse_dtype, uninitialised
 from jaxnpu._src.formats.ids import Format
+from jaxnpu._src.placement.allocation import place_default
 from jaxnpu._src.placement.copies import place_bitcast
-from jaxnpu._src.placement.descriptor import Descriptor, Placement, default_descriptor
+from jaxnpu._src.placement.descriptor import Descriptor, Placement
 from jaxnpu._src.torch_device import internals
 from jaxnpu._src.torch_device.buffers import Buffer, buffer_of
 from jaxnpu._src.torch_device.devices import CURRENT, npu
@@ -85,15 +86,20 @@ def allocate(placement: Placement, dtype: torch.dtype, values: torch.Tensor | No
     return tensor_over(buffer, view)
 
 
+_default_placement = functools.lru_cache(maxsize=1024)(place_default)  # most results repeat a shape
+
+
 def adopt(values: torch.Tensor) -> torch.Tensor:
     """A tensor in the format of its rank, over the memory of a CPU tensor that nothing else uses."""
-    placement = Placement.whole(default_descriptor(tuple(values.shape)))
+    placement = _default_placement(tuple(values.shape))
     host = values.untyped_storage()
     fills_its_storage = values.is_contiguous() and host.nbytes() == values.nbytes
     has_lazy_sign = values.is_conj() or values.is_neg()
     if not fills_its_storage or not host.resizable() or has_lazy_sign:
         return allocate(placement, values.dtype, values)
-    return tensor_over(Buffer(host, placement.descriptor, values.dtype), placement.view)
+    buffer = Buffer(host, placement.descriptor, values.dtype)
+    buffer.alias = values
+    return tensor_over(buffer, placement.view)
 
 
 def replace_memory(storage: torch.UntypedStorage, host: torch.UntypedStorage) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 
@@ -33,16 +33,19 @@ _REWORDED = {
 }
 
 
-@contextlib.contextmanager
-def as_device_errors() -> Iterator[None]:
-    """A device refuses with RuntimeError, where the rules raise ValueError."""
-    try:
-        yield
-    except ValueError as error:
+class as_device_errors(contextlib.ContextDecorator):
+    """A device refuses with RuntimeError, where the rules raise ValueError. A generator would be slower."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, ValueError):
+            return
         message = str(error)
         for ours, theirs in _REWORDED.items():
             message = message.replace(ours, theirs)
-        raise RuntimeError(message) from None
+        raise RuntimeError(message).with_traceback(error.__traceback__) from None
 
 
 def changes_storage(t: torch.Tensor, move: Move) -> bool:

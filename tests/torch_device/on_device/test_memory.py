@@ -173,3 +173,18 @@ def test_conjugates_pinning_and_printing():
         False,
     )
     assert repr(tiled()[0, :2]) == "tensor([1., 2.], device='npu:0')"
+
+
+def test_each_operator_reads_the_view_and_the_memory_that_a_tensor_has_by_then():
+    def steps(t):
+        square = t.neg()
+        yield square + square.T
+        yield square[0] + square[1]
+        yield square.view(torch.int32) + 0
+        yield square.t_() + 0
+        square.resize_(3, 2)[2] = 7
+        yield square[0] + square[2]
+        yield torch.neg(t.repeat(9, 1), out=square.resize_(0)) + 0
+
+    x = torch.arange(4.0).view(2, 2)
+    assert [y.tolist() for y in steps(x.npu())] == [y.tolist() for y in steps(x)]
