@@ -15,7 +15,7 @@ ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py test
 # What depends most on the machine code that XLA makes. Every test marked usual_compiler is among these.
 EXACT_BITS := tests/random tests/formats tests/quant tests/core/test_storage.py tests/ops/test_packing.py
 
-.PHONY: demo test test-slow test-newest test-lowest test-release lint site bench docs
+.PHONY: demo test test-slow test-newest test-lowest test-torch test-release lint site bench docs
 
 demo: .venv/.has-base
 	$(BIN)/jaxnpu demo
@@ -45,6 +45,14 @@ test-lowest:
 		> .venv-lowest/constraints.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e ".[test-base]"
 	$(ONE_THREAD) .venv-lowest/bin/pytest -q -n 2 $(ACROSS_VERSIONS)
+
+# The PyTorch device, on the other version of PyTorch that it accepts. Most of that version's files are never
+# imported, so only those that are get compiled.
+test-torch:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install -q --no-compile "torch==2.14.*" -e ".[test-base,torch]"
+	env -u PYTHONDONTWRITEBYTECODE $(ONE_THREAD) $(CACHED) .venv-torch/bin/pytest -q -n 2 --dist worksteal \
+		--quick-compiler tests/torch_device
 
 # The last release's tests, against today's package. It needs that commit, so a shallow clone will not do.
 test-release: .venv/.has-test

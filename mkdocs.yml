@@ -62,6 +62,7 @@ nav:
       - files.md
       - command-line.md
       - torch-device.md
+      - devices.md
       - training.md
       - refusals.md
       - torch_npu.md
