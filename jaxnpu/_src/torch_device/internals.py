@@ -111,7 +111,10 @@ def blank(dtype: torch.dtype, index: int) -> torch.Tensor:
     description = _read_capsule(capsule, b"dltensor").contents
     description.device_type = _DL_ADDED_DEVICE
     description.index = index
-    return torch._C._from_dlpack(capsule)
+    t = torch._C._from_dlpack(capsule)
+    if t.dtype != dtype:
+        raise NotImplementedError(f"{dtype} is modelled only on npu:0")
+    return t
 
 
 def over(memory: torch.UntypedStorage, device: torch.device) -> torch.UntypedStorage:

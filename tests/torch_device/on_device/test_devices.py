@@ -23,7 +23,8 @@ def reloaded(t, **options):
 
 
 def made_in_a_block():
-    with torch.device("npu"):
+    index = torch.npu.current_device()
+    with torch.npu.device(1 - index), torch.device("npu"), torch.npu.device(index):
         return torch.tensor([1])
 
 
@@ -60,6 +61,9 @@ def test_patch_current_device(make):
         torch.empty_like,
         copy.deepcopy,
         reloaded,
+        lambda t: t.new_tensor([1]),
+        lambda t: t.new([1, 2]),
+        lambda t: t.new(3),
         lambda t: torch.cat([t, t]),
         lambda t: functional.dropout(t, 0.5),
         lambda t: t.untyped_storage().clone(),
@@ -109,6 +113,19 @@ def test_only_a_copy_crosses_devices(mistake):
     with pytest.raises(RuntimeError, match="same device, but found npu:0 and npu:1"):
         mistake(a, b)
     assert b.copy_(a).tolist() == X.tolist()
+
+
+def test_patch_data_parallel():
+    model = torch.nn.Linear(16, 3)
+    parallel = torch.nn.DataParallel(copy.deepcopy(model).npu())
+    seen = []
+    parallel.module.register_forward_hook(lambda _, inputs, y: seen.append((y.device.index, len(y))))
+    y = parallel(X[:3].npu())
+    y.square().sum().backward()
+    model(X[:3]).square().sum().backward()
+    assert sorted(seen) == [(0, 2), (1, 1)]
+    torch.testing.assert_close(y.cpu(), model(X[:3]))
+    torch.testing.assert_close(parallel.module.weight.grad.cpu(), model.weight.grad)
 
 
 def test_a_device_that_is_not_listed_is_refused():

@@ -2,9 +2,11 @@
 
 import io
 import os
+import pickle
 import re
 import subprocess
 import sys
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,7 @@ def test_a_wrapped_factory_is_itself_to_torch_function(name):
     factory = getattr(torch, name)
     arguments = [Asks(), 1.0] if name == "normal" else [Asks()]
     assert factory(*arguments) is factory
+    assert pickle.loads(pickle.dumps(factory)) is factory
 
 
 class Watching(TorchFunctionMode):
@@ -97,6 +100,11 @@ def test_patch_storages():
     copy = storage.clone().resize_(1)
     assert (copy.device.type, copy.tolist(), storage.tolist()) == ("npu", [1], [1, 2])
     assert storage.new().device == storage.device
+
+
+def test_patch_sharing():
+    with pytest.raises(NotImplementedError, match="another process"):
+        ForkingPickler.dumps(torch.ones(2).npu())
 
 
 @pytest.mark.parametrize("is_zip", [True, False])

@@ -18,6 +18,18 @@ def on_current(original: Original, *args: Any, **kwargs: Any) -> Any:
     return original(*map(_with_index, args), **{name: _with_index(value) for name, value in kwargs.items()})
 
 
+def on_own_device(original: Original, t: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Serves `Tensor.new` and `new_tensor`. Given a tensor or a storage, the first takes no device."""
+    takes_device = original.__name__ != "new" or not any(map(_has_memory, args))
+    if devices.is_npu(t) and takes_device and kwargs.get("device") is None:
+        kwargs["device"] = t.device
+    return on_current(original, t, *args, **kwargs)
+
+
+def _has_memory(value: object) -> bool:
+    return isinstance(value, torch.Tensor) or torch.is_storage(value)
+
+
 def on_this_thread(original: Original, *args: Any, **kwargs: Any) -> Any:
     with torch.autograd.set_multithreading_enabled(False):
         return original(*args, **kwargs)

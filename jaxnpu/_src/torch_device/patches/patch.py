@@ -110,4 +110,5 @@ def _around_operator(original: Original, function: Callable[..., Any]) -> Callab
             return handle_torch_function(operator, given, *args, **kwargs)
         return function(original, *args, **kwargs)
 
+    operator.__qualname__ = original.__name__  # by which pickle finds it in its module
     return operator

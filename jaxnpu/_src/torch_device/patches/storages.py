@@ -1,7 +1,7 @@
 """Storage objects on the device, and checkpoints, which hold logical values and a note of the format."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 
@@ -63,6 +63,12 @@ def to(original: Callable[..., Storage], storage: Storage, *args: Any, **kwargs:
     if moved is not storage and moved.device.type == "npu":
         buffer_of(moved).descriptor = None
     return moved
+
+
+def refuse_sharing(storage: Storage) -> NoReturn:
+    raise NotImplementedError(
+        "passing a tensor of the npu device to another process is not modelled; pass its `.cpu()` instead"
+    )
 
 
 def write_file(storage: Storage, *args: Any) -> None:

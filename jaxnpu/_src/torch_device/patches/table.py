@@ -1,7 +1,7 @@
 """Every change that the device makes to PyTorch's Python names, with its reason."""
 
 from jaxnpu._src.torch_device import generators
-from jaxnpu._src.torch_device.patches import compiling, cuda, indices, pinning, runtime, storages
+from jaxnpu._src.torch_device.patches import compiling, cuda, indices, pinning, runtime, spreading, storages
 from jaxnpu._src.torch_device.patches.patch import Patch, When, wrapped
 from jaxnpu._src.torch_device.standin import amp, device, profiler, streams
 
@@ -15,7 +15,6 @@ _FACTORIES = (
     *(f"torch.{name}_window" for name in ("hann", "hamming")),
     *(f"torch.Tensor.new_{name}" for name in ("empty", "zeros", "ones", "full", "tensor", "empty_strided")),
 )
-_DEVICE_CONTEXT = "torch.utils._device.DeviceContext.__init__"
 
 PATCHES = (
     # Memory
@@ -36,6 +35,14 @@ PATCHES = (
             "torch.UntypedStorage.new": storages.on_device(storages.new),
             "torch.UntypedStorage.resize_": storages.on_device(storages.resize),
             "torch.UntypedStorage.clone": storages.on_device(storages.clone),
+        },
+    ),
+    Patch(
+        "sharing",
+        "PyTorch would refuse to pass a device's tensor to another process in words that name no cause",
+        {
+            "torch.UntypedStorage._share_fd_cpu_": storages.on_device(storages.refuse_sharing),
+            "torch.UntypedStorage._share_filename_cpu_": storages.on_device(storages.refuse_sharing),
         },
     ),
     Patch(
@@ -89,13 +96,23 @@ PATCHES = (
     Patch(
         "current_device",
         "PyTorch's C++ reads a bare 'npu' as npu:0, whichever device is current",
-        wrapped(
-            indices.on_current,
-            *(f"torch.{name}" for name in ("tensor", "as_tensor", "asarray")),
-            "torch.Tensor.to",
-            "torch.Tensor.new_tensor",
-            _DEVICE_CONTEXT,
-        ),
+        {
+            **wrapped(
+                indices.on_current, "torch.tensor", "torch.as_tensor", "torch.asarray", "torch.Tensor.to"
+            ),
+            **wrapped(indices.on_own_device, "torch.Tensor.new", "torch.Tensor.new_tensor"),
+        },
+        When.SEVERAL_DEVICES,
+    ),
+    Patch(
+        "data_parallel",
+        "the copies that `nn.DataParallel` makes are written only for CUDA, and torch_npu adds its own",
+        {
+            "torch._C._scatter": spreading.scatter,
+            "torch._C._gather": spreading.gather,
+            "torch._C._broadcast_coalesced": spreading.broadcast,
+            "torch.cuda.nccl.is_available": spreading.has_nccl,
+        },
         When.SEVERAL_DEVICES,
     ),
     Patch(
@@ -158,7 +175,7 @@ PATCHES = (
             "torch.Tensor.to",
             "torch.nn.Module.to",
             "torch.nn.Module.to_empty",
-            _DEVICE_CONTEXT,
+            "torch.utils._device.DeviceContext.__init__",
         ),
         When.TRANSFER,
     ),
