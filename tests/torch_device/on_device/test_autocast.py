@@ -25,6 +25,7 @@ def test_the_lists_are_cudas_but_for_a_few():
     }
     assert not set(names) - cudas
     only_cudas = {name for name in cudas - set(names) if "upsample" not in name}
+    only_cudas -= {"_cudnn_rnn", "linalg_matrix_sqrth"}  # in builds for CUDA, and from PyTorch 2.14 on
     assert only_cudas == {"rms_norm", "linalg_vecdot", "vdot"}
 
 

@@ -116,6 +116,35 @@ def test_a_fused_operator_follows_a_new_shape_and_still_refuses_a_wrong_one():
         compiled(X[:, :3].npu())
 
 
+@pytest.fixture
+def sharded():
+    """A DTensor's share on the first of two ranks. PyTorch's fake group needs no second process."""
+    from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("npu:fake", rank=0, world_size=2, store=FakeStore())
+    mesh = init_device_mesh("npu", (2,))
+    yield lambda local: DTensor.from_local(local, mesh, [Shard(0)])
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_dtensors_have_no_memory_either(sharded):
+    local = X.npu()[None, None].requires_grad_()
+    x = sharded(local)
+    with torch.no_grad():
+        attended = F.scaled_dot_product_attention(x, x, x).to_local()
+    torch.testing.assert_close(attended.cpu()[0], F.scaled_dot_product_attention(X[None], X[None], X[None]))
+
+    dropped = F.dropout(x, 0.5).to_local()
+    dropped.sum().backward()
+    assert set(local.grad.flatten().tolist()) == {0, 2}
+    assert torch.equal(dropped, local * local.grad)
+
+    with pytest.raises(RuntimeError, match="npu_swiglu"):
+        torch_npu.npu_swiglu(x)
+
+
 def test_torch_npus_profiler_keeps_the_schedule_and_writes_nothing(tmp_path):
     def steps_of_the_traces(module):
         steps = []
