@@ -48,6 +48,10 @@ def test_patch_cuda_arguments(evaluated, made):
     assert evaluated(f"{made}.device") == "device(type='npu', index=0)"
 
 
+def test_an_event_for_cuda(evaluated):
+    assert evaluated("isinstance(torch.Event(device='cuda:0'), torch.npu.Event)") == "True"
+
+
 def test_patch_cuda_methods(evaluated):
     assert evaluated("torch.ones(2).cuda().is_npu, torch.ones(2).is_cuda") == "(True, False)"
     assert evaluated("torch.nn.Linear(2, 2).cuda('cuda:0').weight.is_cuda") == "True"
@@ -75,7 +79,7 @@ def test_the_scalers_for_cuda(evaluated):
 @pytest.mark.slow
 @pytest.mark.parametrize("autocast", ["torch.autocast('cuda')", "torch.cuda.amp.autocast()"])
 def test_a_compiled_function_for_cuda(evaluated, autocast):
-    function = "lambda x: x.to('cuda') @ torch.ones(2, device='cuda').cuda()"
+    function = "lambda x: torch.cuda.synchronize() or x.to('cuda') @ torch.ones(2, device='cuda').cuda()"
     call = f"torch.compile({autocast}({function}), fullgraph=True)(torch.ones(2, 2))"
     assert evaluated(call) == "tensor([2., 2.], device='npu:0', dtype=torch.float16)"
 

@@ -23,7 +23,9 @@ def transformers(monkeypatch):
 def test_mixed_precision_training_follows_the_cpus_in_float32(transformers, precision, dtype, tmp_path):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
-    start = transformers.Qwen2ForCausalLM(transformers.Qwen2Config(vocab_size=32, num_hidden_layers=1, **sizes))
+    start = transformers.Qwen2ForCausalLM(
+        transformers.Qwen2Config(vocab_size=32, num_hidden_layers=1, **sizes)
+    )
     tokens = torch.randint(32, (2, 8))
 
     model = copy.deepcopy(start)

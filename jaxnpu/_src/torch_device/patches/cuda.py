@@ -38,7 +38,7 @@ def to_npu(original: Callable[..., Any], moved: Any, *args: Any, **kwargs: Any) 
 
 
 def unscripted(original: Callable[..., Any], obj: Any, *args: Any, **kwargs: Any) -> Any:
-    warn("after transfer_to_npu, torch.jit.script and script_method return their argument, as on a card")
+    warn("after transfer_to_npu, torch.jit.script returns its argument unchanged, as on a card")
     return obj
 
 

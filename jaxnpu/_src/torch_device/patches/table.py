@@ -168,8 +168,10 @@ PATCHES = (
             *(f"torch.{name}_window" for name in ("bartlett", "blackman", "kaiser")),
             *(f"torch.{name}" for name in ("as_tensor", "asarray", "range", "load", "set_default_device")),
             "torch.get_device_module",
+            "torch.accelerator.synchronize",  # which Dynamo calls for `torch.cuda.synchronize`
             "torch.fft.fftfreq",
             "torch.fft.rfftfreq",
+            "torch.Event.__new__",
             "torch.Generator.__new__",
             "torch.UntypedStorage.__new__",
             "torch.Tensor.to",
@@ -223,9 +225,12 @@ PATCHES = (
         "cuda_tools",
         "`transfer_to_npu` turns TorchScript and Triton off, and has PyTorch's helpers choose the device",
         {
-            **wrapped(cuda.unscripted, "torch.jit.script", "torch.jit.script_method"),
+            **wrapped(cuda.unscripted, "torch.jit.script"),
+            "torch.jit.script_method": lambda method: method,  # with no warning, since PyTorch uses it too
             **wrapped(cuda.npu_graph, "torch.cuda.CUDAGraph.__new__"),
             "torch.utils._triton:has_triton": lambda: False,
+            # With that package, Dynamo would compare the device's capability, which is None, with a GPU's.
+            "torch.utils._triton:has_triton_package": lambda: False,
             "torch._utils._get_available_device_type": lambda: "npu",
         },
         When.TRANSFER,

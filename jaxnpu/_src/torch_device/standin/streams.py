@@ -125,7 +125,7 @@ class _Thread(threading.local):
 
     def __init__(self) -> None:
         self.current: dict[int, torch.Stream] = {}
-        self.blocks: list[contextlib.AbstractContextManager[None]] = []  # the open `with` blocks of streams
+        self.blocks: list[contextlib.AbstractContextManager[Any]] = []  # the open `with` blocks of streams
 
 
 _THREAD = _Thread()
@@ -153,7 +153,7 @@ def set_stream(stream: torch.Stream | None) -> None:
 
 
 @contextlib.contextmanager
-def stream(stream: torch.Stream | None) -> Iterator[None]:
+def _using(stream: torch.Stream | None) -> Iterator[None]:
     if stream is None:
         yield
         return
@@ -166,4 +166,17 @@ def stream(stream: torch.Stream | None) -> Iterator[None]:
             set_stream(before)
 
 
-StreamContext = stream
+class StreamContext(contextlib.ExitStack):
+    """A class, since Dynamo gives it to `isinstance` once it is in `torch.cuda`."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        super().__init__()
+        self.stream = stream
+
+    def __enter__(self) -> Self:
+        self.enter_context(_using(self.stream))
+        return self
+
+
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)
