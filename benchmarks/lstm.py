@@ -6,6 +6,7 @@ PyTorch runs in a process of its own, which takes turns with this one. Both use 
 import argparse
 import functools
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -184,6 +185,37 @@ def variant_rows(names: list[str], pipe: Connection) -> Iterator[list[str]]:
             yield row
 
 
+def split_rows(pipe: Connection) -> Iterator[list[str]]:
+    """Workload E unpacked, whole and with half of the batch on each of two host devices.
+
+    XLA runs the small products of one loop on one core, so only a second loop keeps another core busy.
+    """
+    import jax
+    from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+    import jaxnpu as npu
+
+    def forward(params: Any, x: Any) -> Any:
+        return npu.rnn.lstm(params, x)[0]
+
+    w = WORKLOADS["E"]
+    arguments = npu.rnn.init_lstm(jax.random.key(0), w.features, w.hidden), w.data()[0]
+    mesh = jax.make_mesh((2,), ("batch",), (AxisType.Auto,), devices=jax.devices("cpu"))
+    specs = PartitionSpec(), PartitionSpec(None, "batch")
+    in_halves = jax.shard_map(forward, mesh=mesh, in_specs=specs, out_specs=specs[1])
+    whole = jax.device_put(arguments, jax.devices("cpu")[0])
+    halves = jax.device_put(arguments, tuple(NamedSharding(mesh, spec) for spec in specs))
+    for gradients in (False, True):
+        work = {
+            "whole": compiled(forward, gradients, *whole).run,
+            "halves": compiled(in_halves, gradients, *halves).run,
+            "torch": functools.partial(ask, pipe, w, False, gradients),
+        }
+        times = medians(work, 15)
+        ratios = [f"{times['torch'] / times[key]:.2f}" for key in ("whole", "halves")]
+        yield ["With gradients" if gradients else "Forward", *ratios]
+
+
 def scaling_rows() -> Iterator[list[object]]:
     w = WORKLOADS["A"]
     for name, scaled in (
@@ -199,6 +231,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     names = parser.parse_args().workloads
+    os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # for `split_rows`, and read when JAX is imported
     near, far = multiprocessing.Pipe()
     multiprocessing.get_context("spawn").Process(target=serve_torch, args=(far,), daemon=True).start()
     print_machine("jax", "torch", "flax")
@@ -207,4 +240,6 @@ if __name__ == "__main__":
     print_table(header, speed_rows(names, near))
     header = ["Forward, over torch packed", "Of the roofline", "With gradients", "Of the roofline"]
     print_table(["Layer", *header], variant_rows(names, near))
+    if "E" in names:
+        print_table(["E unpacked, over torch", "One host device", "Two host devices"], split_rows(near))
     print_table(["With gradients", "Tokens", "Compile, s", "kB per token"], scaling_rows())

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn import sigmoid
 
+from jaxnpu._src.rnn.matmul import matmul
 from jaxnpu._src.rnn.weights import GRU_GATES, LSTM_GATES
 
 State = tuple[jax.Array, ...]  # (h, c) for an LSTM, and (h,) for a GRU
@@ -41,8 +42,8 @@ def _rounded_jvp(
 
 
 def product(x: jax.Array, weight: jax.Array, bias: jax.Array | None = None) -> jax.Array:
-    """Computes `x @ weight + bias` in full precision. A GPU would otherwise round float32 to TF32."""
-    result = jnp.matmul(x, weight, precision="highest")
+    """Computes `x @ weight + bias` in full precision."""
+    result = matmul(x, weight)
     return result if bias is None else result + jnp.broadcast_to(bias, result.shape)
 
 

@@ -251,19 +251,33 @@ class _BackwardInput(NamedTuple):
     route: Route
 
 
-def _all_sums(cell: Cell, x: jax.Array, h: jax.Array, weights: Weights) -> jax.Array:
+def _all_sums(cell: Cell, of_input: jax.Array, of_state: jax.Array) -> jax.Array:
     """Computes the gates' sums side by side, as [..., 4 H]. The backward pass uses only its gradient."""
-    of_input = input_product(x, weights)
-    of_state = state_product(h, weights)
     if cell.adds_products:  # spares a split into gates that would only be joined again
         return jnp.add(of_input, of_state)
     return jnp.concatenate(cell.sums(of_input, of_state), axis=-1)
 
 
+def _sums_to_h(cell: Cell, saved: _Saved) -> Callable[[jax.Array], jax.Array]:
+    """Returns the function that takes one step's gradient from the gates' sums back to h."""
+    # The sums are linear in the products, so the gradient that is taken at the first step serves every step.
+    of_input = input_product(saved.x[0], saved.weights)
+    of_state = state_product(saved.states[0][0], saved.weights)
+    _, through_sums = jax.vjp(functools.partial(_all_sums, cell, of_input), of_state)
+    # Transposed once, before the loop. JAX's own gradient of the product would do so at every step.
+    transposed = saved.weights["weight_hh"].T
+
+    def sums_to_h(d_sums: jax.Array) -> jax.Array:
+        (d_of_state,) = through_sums(d_sums)
+        return product(d_of_state, transposed)
+
+    return sums_to_h
+
+
 def _backward_step(
     cell: Cell,
     projection: jax.Array | None,
-    sums_to_h: Callable[[jax.Array], tuple[jax.Array]],
+    sums_to_h: Callable[[jax.Array], jax.Array],
     carry: _BackwardCarry,
     now: _BackwardInput,
 ) -> tuple[_BackwardCarry, None]:
@@ -280,7 +294,7 @@ def _backward_step(
     d_sums = jnp.concatenate([d * slope for d, slope in zip(d_gates, slopes, strict=True)], axis=-1)
 
     # The old h went both into `advance` and into the sums.
-    (d_h,) = sums_to_h(d_sums)
+    d_h = sums_to_h(d_sums)
     d_table = now.route.write(carry.d_table, (d_state[0] + d_h, *d_state[1:]))
 
     # The next gates are fetched after the write, and carried. If a step read its own gates from the buffer
@@ -298,10 +312,7 @@ def _backward(
 ) -> tuple[jax.Array, Weights, State, None]:
     """Returns the gradients by the inputs, the weights and the initial table. The route has none."""
     steps = len(saved.x)
-    h = saved.states[0]
     projection = saved.weights.get("weight_hr")
-    # The sums are linear in h, so the gradient that is taken at the first step serves every step.
-    _, sums_to_h = jax.vjp(lambda h: _all_sums(cell, saved.x[0], h, saved.weights), h[0])
 
     times = jnp.arange(steps)
     next_times = jnp.clip(times + (1 if reverse else -1), 0, steps - 1)  # the last fetch is never used
@@ -312,11 +323,14 @@ def _backward(
         buffer=saved.gates,
         gates=saved.gates[0 if reverse else -1],
     )
-    step = functools.partial(_backward_step, cell, projection, sums_to_h)
+    step = functools.partial(_backward_step, cell, projection, _sums_to_h(cell, saved))
     end, _ = lax.scan(step, start, inputs, reverse=not reverse)
 
+    def sums_of_all_slots(x: jax.Array, weights: Weights) -> jax.Array:
+        return _all_sums(cell, input_product(x, weights), state_product(saved.states[0], weights))
+
     # The buffer now holds the gradient by the sums of every slot.
-    _, through_sums = jax.vjp(lambda x, weights: _all_sums(cell, x, h, weights), saved.x, saved.weights)
+    _, through_sums = jax.vjp(sums_of_all_slots, saved.x, saved.weights)
     d_x, d_weights = through_sums(end.buffer)
     if projection is not None:
         d_weights["weight_hr"] = end.d_projection
