@@ -123,3 +123,15 @@ def test_two_processes():
         for worker in workers:
             worker.kill()
     assert all(f"process {rank} of 2 agrees" in output for rank, output in enumerate(outputs))
+
+
+def test_float4_values_keep_shards_of_an_odd_width(mesh):
+    x = np.random.default_rng(0).standard_normal((64, 6)).astype(np.float16)
+    sharding = NamedSharding(mesh, P(None, "a"))
+
+    def quantized(x):
+        return npu.quant.quantize_mx(x, "float4_e2m1fn", axis=0)[0]
+
+    values = jax.jit(quantized)(jax.device_put(x, sharding))
+    assert values.sharding.is_equivalent_to(sharding, 2)
+    assert_same_bits(values, quantized(x))

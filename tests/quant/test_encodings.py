@@ -54,6 +54,14 @@ def test_mx_on_every_pattern(source, dtype, rounding, scale_alg):
         np.testing.assert_array_equal(wrap(quant.dequantize_mx)(values, scales), back)
 
 
+@pytest.mark.parametrize("shape", [(32, 1), (32, 7), (32, 0)])
+def test_float4_in_jax_whose_rows_do_not_fill_bytes(shape):
+    x = np.random.default_rng(0).standard_normal(shape).astype(np.float16)
+    values, _ = jax.jit(lambda x: quant.quantize_mx(x, "float4_e2m1fn", axis=0))(x)
+    expected, _ = mx_by_formula(x.T, ml_dtypes.float4_e2m1fn, "rint", 0)
+    assert_same_bits(values, expected.T)
+
+
 @SIXTEEN_BITS
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_hifloat8_on_every_pattern(source):

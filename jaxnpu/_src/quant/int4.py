@@ -86,6 +86,20 @@ def _join_codes(xp: ModuleType, codes: AnyArray, axis: int, dtype: np.dtype) -> 
     return xp.moveaxis(words, -1, axis).view(dtype)
 
 
+def from_codes_in_pairs(xp: ModuleType, codes: AnyArray, dtype: np.dtype) -> AnyArray:
+    """Does what `from_codes` does, but takes four-bit codes in JAX by way of packed bytes.
+
+    XLA uses no vectors in a loop that writes four-bit elements, nor for arithmetic that it fuses into that
+    loop. Packing ends in a sum, which it does not fuse, so the codes get a fast loop of their own.
+    """
+    if xp is np or bit_width(dtype) != 4:
+        return from_codes(codes, dtype)
+    if not codes.aval.sharding.mesh.empty:  # a pair could lie across two devices
+        return from_codes(codes, dtype)
+    pairs = _join_codes(xp, codes, -1, np.dtype(np.uint8))
+    return pairs.view(dtype)[..., : codes.shape[-1]]
+
+
 @functools.singledispatch
 def in_tiles_of(weight: object, words: AnyArray, axis: int) -> AnyArray:
     """Lays the words out as the weight was. Arrays need nothing, and `core` adds the case of a tensor."""

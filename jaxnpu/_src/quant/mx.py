@@ -12,8 +12,8 @@ from jaxnpu._src.base.arrays import AnyArray, is_torch
 from jaxnpu._src.base.dtypes import DTypeLike, bit_width, parse_dtype
 from jaxnpu._src.base.shapes import Shape, as_axis, as_int, ceil_div
 from jaxnpu._src.quant import float32
-from jaxnpu._src.quant.int4 import split_words
-from jaxnpu._src.quant.libraries import ArrayT, as_fp4, from_codes, is_pairs_of_fp4, taken
+from jaxnpu._src.quant.int4 import from_codes_in_pairs, split_words
+from jaxnpu._src.quant.libraries import ArrayT, as_fp4, is_pairs_of_fp4, taken
 from jaxnpu._src.quant.mx_codes import (
     MX_ELEMENTS,
     NAN_SCALE,
@@ -78,7 +78,7 @@ def quantize_mx(
 
     codes = _join_blocks(codes, array.shape, axis)
     paired = _pair_scales(xp, scales.squeeze(axis + 1).astype(np.uint8), axis)
-    values = library.give_back(from_codes(codes, dtype))
+    values = library.give_back(from_codes_in_pairs(xp, codes, dtype))
     return values, library.give_back(paired.view(parse_dtype("float8_e8m0fnu")))
 
 
