@@ -18,7 +18,7 @@ from jaxnpu._src.core import joins, storage, tiles
 from jaxnpu._src.formats import bands, xla
 from jaxnpu._src.placement.descriptor import Placement
 from jaxnpu._src.random.philox import mappings
-from jaxnpu._src.rnn import engine
+from jaxnpu._src.rnn import engine, matmul
 from tests.support import TYPES_32, TYPES_64, assert_same_bits, nz_by_formula, random_bits
 
 EVERY_TYPE = [
@@ -187,7 +187,43 @@ def test_casts_of_large_ragged_matrices(is_fast, dtype, calls_of):
     assert_same_bits(tiled, nz_by_formula(x, tiled.shape[-1]))
     assert_same_bits(back, x)
     assert_transforms_alike(lambda x: there_and_back(x)[1], lambda x: x, small_numbers(shape, dtype, seed=0))
+    is_one_pass = xla._CROPS_WHILE_UNTILING and x.itemsize > 1
+    assert bool(calls) == (is_fast and not is_one_pass)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "is_fast"),
+    [
+        ("float32", (512, 512), True),
+        ("float32", (496, 512), False),  # too few elements
+        ("float32", (520, 512), False),  # the last strip would be short
+        ("float32", (512, 520), False),  # the rows do not collide in the cache
+        ("float16", (256, 2, 512), True),
+        ("int8", (256, 1024), True),
+        ("bfloat16", (512, 512), False),
+    ],
+)
+def test_large_transposed_writes(name, shape, is_fast, calls_of):
+    calls = calls_of(storage, "_updated_in_strips")
+    base_shape = (*(size + 3 for size in shape[1:]), shape[0] + 7)
+    index = (*(slice(2, 2 + size) for size in shape[1:]), slice(5, 5 + shape[0]))
+    last_axis_first = np.roll(range(len(shape)), 1).tolist()
+
+    def ours(x, new):
+        return npu.copy_into(npu.tensor(x)[index].permute(*last_axis_first), new).base.to_array()
+
+    def plain(x, new):
+        return x.at[index].set(jnp.moveaxis(new, 0, -1))
+
+    x, new = any_bits(base_shape, name), any_bits(shape, name, seed=1)
+    wanted = x.copy()
+    wanted[index] = np.moveaxis(new, 0, -1)
+    assert_same_bits(quick_jit(ours)(x, new), wanted)
     assert bool(calls) == is_fast
+    if is_fast:
+        assert_transforms_alike(
+            ours, plain, small_numbers(base_shape, name, 0), small_numbers(shape, name, 1)
+        )
 
 
 @BOTH_SIDES
@@ -245,11 +281,28 @@ def test_large_draws(name, device):
         assert_same_bits(fast, general)
 
 
+@BOTH_SIDES
+@pytest.mark.parametrize("shape", [(64,), (1, 64)])
+def test_a_recurrent_product_of_one_row(shape, is_fast, calls_of, monkeypatch):
+    monkeypatch.setattr(matmul, "_ONE_ROW_IS_SLOW", True)  # as on the newest JAX
+    calls = calls_of(matmul, "_of_one_row")
+    x = small_numbers(shape, "float32", seed=0)
+    weight = small_numbers((64, 256 if is_fast else 255), "float32", seed=1)
+    assert_same_bits(matmul.matmul(x, weight), x @ weight)
+    assert_transforms_alike(matmul.matmul, jnp.matmul, x, weight)
+    rows = np.stack([x, 3 * x, -x])
+    mapped = jax.vmap(matmul.matmul, (0, None))
+    assert_same_bits(mapped(rows, weight), rows @ weight)
+    assert "stablehlo.pad" not in jax.jit(mapped).lower(rows, weight).as_text()
+    assert bool(calls) == is_fast
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64"])
 @pytest.mark.parametrize(
     ("lanes", "features", "hidden"),
     [
+        (1, 3, 64),  # one row, which the newest JAX pads
         *((engine._FEW_LANES + more, 3, 4) for more in (0, 1)),
         *((9, 3, engine._NARROW + more) for more in (0, 1)),
         *((9, engine._WIDE // 256 - 256 + more, 256) for more in (0, 1)),

@@ -14,6 +14,7 @@ compiled programs, so that `t[0]`, `t[1]` and so on share one.
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,11 @@ from jaxnpu._src.placement.descriptor import Descriptor, Placement
 from jaxnpu._src.views.box import Box, find_box
 from jaxnpu._src.views.strides import overlaps_itself
 from jaxnpu._src.views.view import View
+
+# Where a transposed write goes in strips, and how many columns each has.
+_STRIP = 16
+_FEWEST_FOR_STRIPS = 1 << 18  # elements
+_COLLIDING_PITCH = 1024  # rows that lie a multiple of so many bytes apart compete for few places in the cache
 
 
 def tile(base: AnyArray, descriptor: Descriptor) -> AnyArray:
@@ -186,12 +192,46 @@ def _write_box(
 
     grid = untile(data, descriptor).reshape(box.grid)
     corner = _corner(starts, box)
+    if _is_faster_in_strips(data, values, box):
+        return tile(_updated_in_strips(grid, new, corner).reshape(descriptor.base_sizes), descriptor)
     if box.extent != box.sizes:
         # XLA updates only slices without gaps, so the old values between the steps are written too.
         old = lax.dynamic_slice(grid, corner, box.extent, allow_negative_indices=False)
         new = _interleaved(new, old, box)
     grid = lax.dynamic_update_slice(grid, new, corner, allow_negative_indices=False)
     return tile(grid.reshape(descriptor.base_sizes), descriptor)
+
+
+def _is_faster_in_strips(data: jax.Array, values: jax.Array, box: Box) -> bool:
+    """Tells whether a write transposes many values, whose rows would evict each other from a CPU's cache."""
+    if jax.default_backend() != "cpu" or values.size < _FEWEST_FOR_STRIPS:
+        return False
+    # For each strip, XLA could gather a sharded storage, or widen all of one whose type NumPy lacks.
+    is_on_mesh = any(not jax.typeof(x).sharding.mesh.empty for x in (data, values))
+    if is_on_mesh or data.dtype.isbuiltin != 1:
+        return False
+    if values.shape != box.varying or box.extent != box.sizes:  # a broadcast, or a box with gaps
+        return False
+    rows = len(values)
+    rows_become_columns = box.order[-1] == 0 and box.sizes[-1] == rows
+    pitch = math.prod(values.shape[1:]) * values.dtype.itemsize
+    return rows_become_columns and rows % _STRIP == 0 and pitch % _COLLIDING_PITCH == 0
+
+
+def _updated_in_strips(grid: jax.Array, new: jax.Array, corner: list[jax.Array | np.ndarray]) -> jax.Array:
+    """Writes `new` into `grid` at `corner`, a few columns at a time, and so reads few rows of the values."""
+    columns = jnp.moveaxis(new, -1, 0)  # which undoes the transposition, so that XLA makes neither
+    strips = columns.reshape(-1, _STRIP, *columns.shape[1:])
+    *outer, left = corner
+    lefts = left + _STRIP * jnp.arange(len(strips), dtype=left.dtype)
+
+    def write_strip(grid: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        strip, left = step
+        strip = jnp.moveaxis(strip, 0, -1)
+        return lax.dynamic_update_slice(grid, strip, [*outer, left], allow_negative_indices=False), None
+
+    grid, _ = lax.scan(write_strip, grid, (strips, lefts))
+    return grid
 
 
 def _interleaved(new: jax.Array, old: jax.Array, box: Box) -> jax.Array:

@@ -7,7 +7,7 @@ keeps the two apart:
 - `_tile_in_bands` cuts off the ragged edges, so that the bulk needs no padding. Of a [1025, 1025] matrix, the
   first 1024 rows and columns are whole tiles, and only the last row and the last column are padded.
 - `_pad_then_tile`, for one-byte elements, pads in a pass of its own.
-- `_untile_then_crop` untiles in a pass of its own.
+- `_untile_then_crop` untiles in a pass of its own. From JAX 0.12, only one-byte elements gain by that.
 """
 
 import functools
@@ -28,6 +28,7 @@ from jaxnpu._src.formats.table import TILE_ROWS
 
 _SMALLEST_MATRIX = 1 << 20  # elements of a matrix that is worth another route
 _BANDS = 5  # into which `_tile_in_bands` cuts the rows
+_CROPS_WHILE_UNTILING = jax.__version_info__ >= (0, 12)  # whether XLA does both at once with vectors
 _T = TypeVar("_T")
 
 
@@ -63,7 +64,8 @@ def npu_layout(recipe: Recipe, x: jax.Array) -> jax.Array:
     if x.size and jax.default_backend() == "cpu" and not is_on_explicit_mesh:
         if _tiles_large_ragged_matrices(recipe):
             return _pad_then_tile(recipe, x) if x.dtype.itemsize == 1 else _tile_in_bands(recipe, x)
-        if _tiles_large_ragged_matrices(recipe.inverse()):
+        needs_two_passes = x.dtype.itemsize == 1 or not _CROPS_WHILE_UNTILING
+        if needs_two_passes and _tiles_large_ragged_matrices(recipe.inverse()):
             return _untile_then_crop(recipe, x)
     return apply_steps(recipe, x)
 
