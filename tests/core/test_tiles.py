@@ -120,7 +120,9 @@ def test_dynamic_slices_are_jaxs(window, size, mode):
     x = labels((size, size))
     t = npu.tensor(x, "NZ")
     for start in (0, 13, size - 20, size - 4, size - 3, size, -1, -30, -size - 5):
-        for ours, expected in zip(run(t, start), run(x, start), strict=True):
+        # JAX 0.10 does not always count a negative start from the end. With a step, JAX itself decides.
+        wraps = -size <= start < 0 and window is not WINDOWS["with a step"]
+        for ours, expected in zip(run(t, start), run(x, start + size * wraps), strict=True):
             np.testing.assert_array_equal(ours, expected)
 
 

@@ -104,6 +104,14 @@ def test_a_write_of_narrow_floats_keeps_every_bit_and_has_derivatives(count, dty
     assert np.float32(gradient)[:, 0, 0].tolist() == [0] + [1] * (count - 1)
 
 
+def test_a_cache_past_32_bits_needs_no_x64_mode():
+    cache = jax.ShapeDtypeStruct((2**20, 2**12), np.int8)
+    write = jax.jit(
+        lambda cache, pages: InArray(cache).put((pages,), np.ones((3, 2**12), np.int8)), donate_argnums=0
+    )
+    assert write.lower(cache, PAGES).compile().memory_analysis().temp_size_in_bytes < 2**20
+
+
 def test_a_tensor_on_the_host_is_read_there():
     x = random_bits(SHAPE, "float32")
     on_host = jax.device_get(npu.tensor(x, "NZ"))

@@ -140,16 +140,17 @@ def _selection(
 ) -> Selection:
     """Checks the arrays of an index against a view of `shape`, and gives them one integer type."""
     dtype = index_dtype(math.prod(shape), "indexing with arrays")
-    shapes = [entry.array.shape for entry in entries.values() if isinstance(entry, _Positions)]
     indices: list[Any] = [None] * len(shape)
     for axis, entry in entries.items():
         if isinstance(entry, Window):
-            window = entry._replace(start=_converted(entry.start, shape[axis], dtype))
-            indices[axis] = _settled(window, shape[axis], bounds, writes=writes, with_arrays=any(shapes))
+            reach = shape[axis] + entry.size * entry.step  # from further away, it cannot touch the axis
+            window = entry._replace(start=_converted(entry.start, reach, dtype))
+            indices[axis] = _settled(window, shape[axis], bounds, writes=writes)
         else:
             _check_fits(entry, shape[axis], bounds)
             indices[axis] = _converted(entry.array, shape[axis], dtype)
 
+    shapes = [entry.array.shape for entry in entries.values() if isinstance(entry, _Positions)]
     try:
         np.broadcast_shapes(*shapes)
     except ValueError:
@@ -160,11 +161,11 @@ def _selection(
     return Selection(tuple(indices), bounds)
 
 
-def _settled(window: Window, size: int, bounds: Bounds, *, writes: bool, with_arrays: bool) -> Window:
+def _settled(window: Window, size: int, bounds: Bounds, *, writes: bool) -> Window:
     """Moves a window on an axis of `size` to where JAX would take it, or past the end if nowhere.
 
     A read clamps it unless the mode is "fill", and a write drops it unless the mode is "clip". A negative
-    start counts from the end only where JAX uses `lax.dynamic_slice`: in a read that clamps, without arrays.
+    start counts from the end. JAX 0.10 forgets that in writes and beside arrays, and later versions do not.
     """
     if window.size > size:
         raise IndexError(f"jax.ds of size {window.size} does not fit an axis of size {size}")
@@ -172,12 +173,11 @@ def _settled(window: Window, size: int, bounds: Bounds, *, writes: bool, with_ar
         return window
     start = window.start
     library = np if isinstance(start, np.ndarray) else jnp
-    clamps = bounds.clips(writes=writes) or (bounds.mode is None and not writes)
-    if not clamps:
-        return window._replace(start=library.where(start < 0, size, start))
-    if bounds.wrap_negative_indices and not writes and not with_arrays:
+    if bounds.wrap_negative_indices:
         start = library.where(start < 0, start + size, start)
-    return window._replace(start=library.clip(start, 0, size - window.size))
+    if bounds.clips(writes=writes) or (bounds.mode is None and not writes):
+        return window._replace(start=library.clip(start, 0, size - window.size))
+    return window._replace(start=library.where(start < 0, size, start))
 
 
 def _check_fits(positions: _Positions, size: int, bounds: Bounds) -> None:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxnpu._src.base.shapes import ceil_div, ravel, unravel
+from jaxnpu._src.base.shapes import ceil_div, ravel
 from jaxnpu._src.core.inputs import INT32_INDICES
 from jaxnpu._src.core.runs import Runs, moved, scatters_in_place, written
 from jaxnpu._src.core.updates import Update, is_one_scatter, scattered
@@ -178,19 +178,26 @@ def _locate(patches: Patches, rules: IndexRules, offset: jax.Array, arrays: Indi
     kept = jnp.repeat(kept.ravel(), patches.count // kept.size)
 
     grid = patches.grid
-    starts = list(unravel(positions, grid.base))
-    margin = 0
+    starts = [positions]
+    for size in reversed(grid.base[1:]):
+        starts[:1] = _divided(starts[0], size)
+    margin: int | jax.Array = 0
     if grid.cut is not None:
         start = starts[grid.cut]
         blocks = ceil_div(grid.base[grid.cut], grid.c0)
         span = patches.tiling.shape[1 + grid.cut]
         if span > 1:  # a range, for which the patch begins with a block, and ends with the last at most
-            aligned = jnp.minimum(start - start % grid.c0, blocks * grid.c0 - span)
+            aligned = jnp.minimum(start - lax.rem(start, np.int32(grid.c0)), blocks * grid.c0 - span)
             is_whole_axis = patches.arranging.sizes[1 + grid.cut] == grid.base[grid.cut]
             margin = 0 if is_whole_axis else (start - aligned)[0]
             start = aligned
-        starts[grid.cut : grid.cut + 1] = divmod(start, grid.c0)
+        starts[grid.cut : grid.cut + 1] = _divided(start, grid.c0)
     return _Places(positions, tuple(starts[axis] for axis in grid.order), margin, kept)
+
+
+def _divided(positions: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+    """`divmod`, without the dozen steps that it takes for negative numbers."""
+    return lax.div(positions, np.int32(size)), lax.rem(positions, np.int32(size))
 
 
 def _stepped(positions: jax.Array, axes: tuple[Axis, ...]) -> jax.Array:

@@ -7,8 +7,12 @@ import jax.numpy as jnp
 
 from jaxnpu._src.base.arrays import AnyArray
 from jaxnpu._src.base.shapes import Shape
+from jaxnpu._src.core.inputs import INT32_INDICES
 from jaxnpu._src.core.interface import from_values
-from jaxnpu._src.ops.stored import Index
+from jaxnpu._src.ops.stored import Index, lies_row_major
+from jaxnpu._src.placement.buffers import placement_of
+
+_DROPPING: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 
 
 def into_array(
@@ -26,5 +30,14 @@ def into_tensor(tensor: Any, shape: Shape, index: Index, values: AnyArray, keep:
         return tensor
     if keep is not None:  # a write that is not kept is sent past the end of the first axis, and dropped
         index = (jnp.where(keep, index[0], shape[0]), *index[1:])
-    written = tensor.view(shape).at[index].set(values, mode="drop", wrap_negative_indices=False)
-    return jax.tree.map(lambda _: written.data, tensor)
+    descriptor, view = placement_of(tensor)
+    if (
+        view.size == descriptor.elements >= INT32_INDICES
+        and view.is_contiguous()
+        and lies_row_major(descriptor)
+    ):
+        # A tensor's indices count elements, and would need 64 bits. An array's count along each axis.
+        data = tensor.data.reshape(shape).at[index].set(values, **_DROPPING).reshape(tensor.data.shape)
+    else:
+        data = tensor.view(shape).at[index].set(values, **_DROPPING).data
+    return jax.tree.map(lambda _: data, tensor)
