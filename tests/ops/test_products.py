@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
@@ -72,6 +73,33 @@ def test_views_of_tiled_weights_give_the_product_of_their_values(dtype):
 
     for ours, operands in zip(on_tiles(x, whole), calls(x, whole, whole[:60]), strict=True):
         assert_same_bits(ours, npu.ops.matmul(*operands))
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("int8", marks=pytest.mark.slow)])
+def test_padding_reaches_no_product_and_no_gradient(dtype):
+    stack = integers(2, 40, 40).astype(dtype)
+    x = integers(3, 40).astype(dtype)
+
+    def products(x, stack):
+        return jnp.stack([npu.ops.matmul(x, stack[1]), npu.ops.matmul(x, stack[0].T)])
+
+    @jax.jit
+    def results(x, stack):
+        if dtype == "int8":
+            return [products(x, stack)]
+        return products(x, stack), *jax.grad(lambda *inputs: products(*inputs).sum(), (0, 1))(x, stack)
+
+    for padding in (0, 100) if dtype == "int8" else (0, 1e30, np.inf, np.nan):
+        tiled = npu.tensor(stack, "NZ").with_padding(padding)
+        for ours, expected in zip(results(x, tiled), results(x, stack), strict=True):
+            np.testing.assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("int8", marks=pytest.mark.slow)])
+def test_one_row_needs_no_copy_of_the_weight(dtype):
+    x, w = jax.eval_shape(lambda: (jnp.zeros(2048, dtype), npu.zeros((2048, 2048), dtype, format="NZ")))
+    both_ways = jax.jit(lambda x, w: npu.ops.matmul(npu.ops.matmul(x, w).astype(dtype), w.T))
+    assert both_ways.lower(x, w).compile().memory_analysis().temp_size_in_bytes < w.nbytes / 2
 
 
 def test_a_few_rows_do_not_untile_the_weight():

@@ -36,8 +36,8 @@ def matmul(x: Array, w: Weight) -> Array:
 
     Args:
       x: [..., M, K] or [K], in float16, bfloat16, float32 or int8.
-      w: [..., K, N] or [K], of the same type. With up to 8 rows in JAX, a matrix that fills whole tiles of
-        FRACTAL_NZ, or its transpose, is multiplied without being untiled.
+      w: [..., K, N] or [K], of the same type. With up to 8 rows in JAX, a matrix in FRACTAL_NZ, or its
+        transpose, is multiplied without being untiled, unless it is float16.
 
     Returns:
       [..., M, N], in the type of `x`, or in int32 for int8.
