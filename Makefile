@@ -66,7 +66,7 @@ lint: .venv/.has-lint
 
 # Prints the figures of docs/performance.md. Run nothing else meanwhile.
 bench: .venv/.has-test
-	for name in tensors indexing host lstm random_numbers quantised ops tensor_parallel torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in tensors indexing host lstm random_numbers quantised ops decoding tensor_parallel torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 site: .venv/.has-site
 	$(BIN)/mkdocs build

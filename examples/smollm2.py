@@ -1,7 +1,7 @@
 """Runs SmolLM2-135M-Instruct on `npu.ops`, as a server on an Ascend card would.
 
     pip install ".[examples]"
-    python examples/smollm2.py ["A question" ...]
+    python examples/smollm2.py [--tiled-cache] ["A question" ...]
 
 The weights lie in FRACTAL_NZ, and keys and values in a paged cache. Prompts of different lengths go through
 the model as one run of tokens, with no padding. Each later step takes one token of each sequence, and all
@@ -9,10 +9,10 @@ those steps share one compiled program. At the end, the model is quantised to ei
 activations (W8A8), and both forms are scored on a short text. It downloads 270 MB.
 """
 
+import argparse
 import functools
 import json
 import math
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,10 +76,14 @@ class Weights(NamedTuple):
 
 
 class Cache(NamedTuple):
-    """Each is [pages, PAGE, key heads, head size]. The pages of one layer follow those of the one before."""
+    """The pages of one layer follow those of the one before.
 
-    keys: jax.Array
-    values: jax.Array
+    Each is an array [pages, PAGE, key heads, head size], or a tensor [pages, PAGE, key heads * head size] in
+    FRACTAL_NZ, in which each page is a tiled matrix with a row for each token.
+    """
+
+    keys: jax.Array | npu.NpuTensor
+    values: jax.Array | npu.NpuTensor
 
 
 class Batch(NamedTuple):
@@ -173,13 +177,22 @@ def rotary_tables(config: Config, positions: jax.Array, dtype: Any) -> tuple[jax
     return jnp.cos(angles).astype(dtype), jnp.sin(angles).astype(dtype)
 
 
+def with_tokens(cache: Cache, key: jax.Array, value: jax.Array, slots: np.ndarray) -> Cache:
+    if not isinstance(cache.keys, npu.NpuTensor):
+        return Cache(*npu.ops.scatter_pa_kv_cache(key, value, *cache, slots, cache_mode="Norm"))
+    pages, rows = divmod(slots, PAGE)
+    keys = cache.keys.at[pages, rows].set(key.reshape(len(slots), -1))
+    values = cache.values.at[pages, rows].set(value.reshape(len(slots), -1))
+    return Cache(keys, values)
+
+
 def attend(config: Config, qkv: jax.Array, cache: Cache, batch: Batch) -> tuple[jax.Array, Cache]:
     """Writes the new keys and values, and lets each query see its sequence so far."""
     heads = qkv.reshape(len(qkv), -1, config.head_size)
     query, key, value = jnp.split(heads, [config.heads, config.heads + config.key_heads], axis=1)
     cos, sin = rotary_tables(config, jnp.asarray(batch.positions), qkv.dtype)
     query, key = npu.ops.apply_rotary_pos_emb(query, key, cos, sin, layout="TND")
-    cache = Cache(*npu.ops.scatter_pa_kv_cache(key, value, *cache, batch.slots, cache_mode="Norm"))
+    cache = with_tokens(cache, key, value, batch.slots)
     attended, _ = npu.ops.fused_infer_attention_score(
         query,
         cache.keys.reshape(len(cache.keys), PAGE, -1),
@@ -219,17 +232,23 @@ def forward(
         x = sum_over_devices(config, project(x, layer.down))
         return (x, residual, cache), None
 
-    x = weights.embedding[batch.tokens].to_array()
+    x = jnp.asarray(weights.embedding[batch.tokens])
     start = (x, jnp.zeros_like(x), cache)
     (x, residual, cache), _ = jax.lax.scan(run_layer, start, (weights.layers, jnp.arange(config.layers)))
     x, _, _ = npu.ops.add_rms_norm(x[wanted], residual[wanted], weights.final_norm, config.epsilon)
     return npu.ops.matmul(x, weights.embedding.T).astype(np.float32), cache
 
 
-def new_cache(config: Config, dtype: Any, sequences: int, longest: int) -> tuple[Cache, np.ndarray]:
+def new_cache(
+    config: Config, dtype: Any, sequences: int, longest: int, *, tiled: bool = False
+) -> tuple[Cache, np.ndarray]:
     """An empty cache, and the pages of each sequence. They are dealt in turn, so they are scattered."""
     pages = np.arange(math.ceil(longest / PAGE) * sequences, dtype=np.int32).reshape(-1, sequences).T
-    shape = (config.layers * pages.size, PAGE, config.key_heads, config.head_size)
+    count = config.layers * pages.size
+    if tiled:
+        shape = (count, PAGE, config.key_heads * config.head_size)
+        return Cache(*(npu.zeros(shape, dtype, format="FRACTAL_NZ") for _ in Cache._fields)), pages
+    shape = (count, PAGE, config.key_heads, config.head_size)
     return Cache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)), pages
 
 
@@ -257,11 +276,14 @@ def generate(
     prompts: list[list[int]],
     steps: int,
     forward: Callable[..., tuple[jax.Array, Cache]] = forward,
+    *,
+    tiled_cache: bool = False,
 ) -> list[list[int]]:
     """The most likely token, `steps` times over, after each prompt."""
     sequences = [list(prompt) for prompt in prompts]
     new_counts = [len(prompt) for prompt in prompts]
-    cache, pages = new_cache(config, weights.final_norm.dtype, len(prompts), max(new_counts) + steps)
+    longest = max(new_counts) + steps
+    cache, pages = new_cache(config, weights.final_norm.dtype, len(prompts), longest, tiled=tiled_cache)
     for _ in range(steps):
         batch = as_batch(sequences, new_counts, pages)
         logits, cache = forward(config, weights, cache, batch, batch.ends - 1)
@@ -284,14 +306,15 @@ def as_prompt(question: str, encode: Callable[[str], Any]) -> list[int]:
     return encode(f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n").ids
 
 
-def main(questions: Sequence[str]) -> None:
+def main(questions: Sequence[str], *, tiled_cache: bool = False) -> None:
     folder = download()
     config = read_config(folder)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     weights = read_weights(folder, config, quantised=False)
 
     prompts = [as_prompt(question, tokenizer.encode) for question in questions]
-    for question, answer in zip(questions, generate(config, weights, prompts, steps=40), strict=True):
+    answers = generate(config, weights, prompts, steps=40, tiled_cache=tiled_cache)
+    for question, answer in zip(questions, answers, strict=True):
         if config.end_token in answer:
             answer = answer[: answer.index(config.end_token)]
         print(f"{question}\n  {tokenizer.decode(answer)}")
@@ -303,4 +326,7 @@ def main(questions: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or QUESTIONS)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("questions", nargs="*", default=QUESTIONS)
+    parser.add_argument("--tiled-cache", action="store_true", help="keep the cache in FRACTAL_NZ too")
+    main(**vars(parser.parse_args()))

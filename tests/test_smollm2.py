@@ -30,6 +30,7 @@ def test_greedy_tokens_and_perplexities(example):
     with compilations() as compiled:
         answers = example.generate(config, weights, prompts, steps=20)
     assert compiled.count("jit(forward)") == 2  # the prompts, and every later step
+    assert example.generate(config, weights, prompts, steps=20, tiled_cache=True) == answers
     for prompt, answer in zip(prompts, answers, strict=True):
         ids = torch.tensor([prompt])
         # Without a mask, it would take the token that ends the user's turn for padding.
