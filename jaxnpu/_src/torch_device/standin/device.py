@@ -127,7 +127,7 @@ def get_cann_version(module: str = "CANN") -> str:
 
 
 def is_bf16_supported(including_emulation: bool = False) -> bool:
-    return chip_spec(SETTINGS.chip).aclnn_cast  # the chips that have this cast are those with bfloat16
+    return chip_spec(SETTINGS.chip).bfloat16
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
