@@ -55,9 +55,10 @@ def test_small_absolute_errors_pass_only_where_the_criterion_says_so():
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_zeros_nan_and_infinity(criterion):
     special = np.float32([0, np.nan, np.inf, -np.inf, *[1] * 100000])
-    for same in (special, np.zeros(5), np.zeros((0, 3)), np.float32(np.nan)):
+    for same in (special, np.zeros(5), np.zeros((0, 3))):
         report = npu.compare(same, same, criterion)
         assert (report.passed, report.max_rel_error, report.diagnosis) == (True, 0, None)
+    assert npu.compare(np.float32(np.nan), np.float32(np.nan), criterion)
     for at, value in ((0, np.nan), (1, 0), (2, -np.inf), (3, 1), (4, np.inf)):
         report = npu.compare(
             np.where(np.arange(special.size) == at, value, special).astype("f4"), special, criterion
@@ -74,6 +75,25 @@ def test_integers_must_be_equal(criterion):
     assert (report.passed, report.mismatches, report.max_abs_error) == (False, 1, 1)
     assert not npu.compare([2**53 + 1], [2.0**53], "exact")
     assert npu.compare(np.int8([1, -2]), np.int64([1, -2]), criterion)
+
+
+def test_figures_say_what_they_leave_out():
+    report = npu.compare([3, 5, np.nan, np.inf], [3.0, 4.0, 1.0, np.inf])
+    assert (report.left_out, report.mean_rel_error) == (2, pytest.approx(0.125))
+    assert "these leave out 2 with NaN or infinity" in str(report)
+    assert "leave out" not in str(npu.compare([3.0, 5.0], [3.0, 4.0]))
+
+    report = npu.compare(np.full(3, np.nan), [1.0, 2.0, 3.0])
+    assert {report.max_abs_error, report.max_rel_error, report.mean_rel_error, report.cosine} == {None}
+    assert "errors: not measured" in str(report)
+    assert "cosine" not in str(report)
+
+
+def test_a_report_shows_in_a_notebook_as_it_prints():
+    formatters = pytest.importorskip("IPython.core.formatters")
+    report = npu.compare([3.0, 5.0], [3.0, 4.0])
+    assert formatters.PlainTextFormatter()(report) == str(report)
+    assert str(report).startswith("FAILED by the criterion cann\nmismatches: 1 of 2")
 
 
 def test_the_figures():

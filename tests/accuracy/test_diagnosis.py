@@ -152,7 +152,8 @@ def test_noise_gets_no_cause(seed):
             report = npu.compare(
                 noisy.astype(x.dtype), x, ["cann", "msprobe", "torch_npu", "exact"][seed % 4]
             )
-            assert report.diagnosis is None
+            is_off_by_one = x.dtype.kind == "i" and report.max_abs_error == 1
+            assert report.diagnosis is None or (is_off_by_one and report.diagnosis_kind == "rounding")
 
 
 def test_shapes_that_differ():
@@ -209,10 +210,12 @@ def test_a_wrong_row_pitch(shape, dtype, pitch, filling):
 )
 def test_the_tightest_region_or_two(shape, regions, says):
     x = 1 + np.random.default_rng(0).random(shape, np.float32)
-    broken = x.copy()
+    broken, unwritten = x.copy(), x.copy()
     for region in regions:
-        broken[region] = 0
+        broken[region] = -np.random.default_rng(1).random(x[region].shape)
+        unwritten[region] = 0
     report = npu.compare(broken, x)
+    assert cause(unwritten, x).endswith(f"as if it was never written; {report.diagnosis}")
     assert report.diagnosis == f"{report.mismatches} of the {report.mismatches} mismatches lie in {says}"
     assert report.diagnosis_kind == "region"
 

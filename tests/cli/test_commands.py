@@ -188,7 +188,8 @@ def test_compare():
     )
     (X + (np.arange(15) == 4)[:, None]).astype(np.float16).tofile("nd.bin")
     report = run("compare nd.bin golden.npy --json --plot errors.svg", 1)
-    assert (report["passed"], report["diagnosis"]) == (False, "17 of the 17 mismatches lie in row 4")
+    assert not report["passed"]
+    assert report["diagnosis"].endswith("plus 1; 17 of the 17 mismatches lie in row 4")
     assert "<svg" in Path("errors.svg").read_text()
     X[1:].tofile("short.bin")
     assert re.search(r"476 bytes.*needs 510.*\(14, 17\)", run("compare short.bin golden.npy", 2))

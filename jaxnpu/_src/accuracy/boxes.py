@@ -4,6 +4,7 @@ Every function here takes the mask of mismatches, which has at least one axis an
 two axes are rows and columns, and any before them count matrices.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -68,20 +69,24 @@ def _axis_counts(mismatches: np.ndarray, axis: int) -> np.ndarray:
 
 def bounding_box(mismatches: np.ndarray) -> NamedBox:
     """Finds the smallest box that holds every mismatch."""
-    rank = mismatches.ndim
     slices = []
-    spans = []
-    for axis, size in enumerate(mismatches.shape):
+    for axis in range(mismatches.ndim):
         wrong = np.flatnonzero(_axis_counts(mismatches, axis))
-        start = int(wrong[0])
-        stop = int(wrong[-1]) + 1
-        slices.append(slice(start, stop))
-        if rank > 1 and stop - start < size:
-            spans.append(span_name(rank, axis, start, stop))
+        slices.append(slice(int(wrong[0]), int(wrong[-1]) + 1))
+    return named_box(tuple(slices), mismatches.shape)
+
+
+def named_box(slices: Slices, shape: tuple[int, ...]) -> NamedBox:
+    """Names any box, of which `slices` gives the start and the stop on every axis."""
+    rank = len(shape)
+    spans = []
+    for axis, part in enumerate(slices):
+        if rank > 1 and part.stop - part.start < shape[axis]:
+            spans.append(span_name(rank, axis, part.start, part.stop))
     index = ", ".join(f"{part.start}:{part.stop}" for part in slices)
     name = ", ".join([*spans, f"the box [{index}]"])
     # A box is given by two corners, each of which can be any element.
-    return NamedBox(name, tuple(slices), rivals=mismatches.size**2, is_natural=False)
+    return NamedBox(name, slices, rivals=math.prod(shape) ** 2, is_natural=False)
 
 
 def partial_boxes(mismatches: np.ndarray) -> Iterator[NamedBox]:

@@ -1,14 +1,14 @@
 """`compare`, which judges two tensors and gathers the figures and the diagnosis into a report."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxnpu._src.accuracy.causes import diagnose
 from jaxnpu._src.accuracy.comparison import Comparison
 from jaxnpu._src.accuracy.criteria import Criterion, Judge
-from jaxnpu._src.accuracy.diagnosis import diagnose_shapes, diagnose_values
-from jaxnpu._src.accuracy.errors import count_true
+from jaxnpu._src.accuracy.errors import Totals, count_true
 from jaxnpu._src.accuracy.report import Report
 from jaxnpu._src.accuracy.verdict import JudgedChunk, verdict_on
 from jaxnpu._src.base.arrays import ArrayLike
@@ -63,7 +63,8 @@ def compare_buffers(actual: HostBuffer, expected: HostBuffer, judge: Judge) -> R
     comparison = Comparison.of(actual, expected, judge)
     if comparison.shapes_agree:
         return _report_on_values(comparison)
-    diagnosis = diagnose_shapes(comparison)
+    diagnosis = diagnose(comparison)
+    assert diagnosis is not None  # at the least, it states the shapes
     return Report(
         passed=False,
         criterion=judge.name,
@@ -84,23 +85,35 @@ def _report_on_values(comparison: Comparison) -> Report:
 
     diagnosis = None
     if not verdict.passed:
-        diagnosis = diagnose_values(comparison._replace(mismatches=mismatches), totals.max_absolute)
-    return Report(
+        diagnosis = diagnose(comparison._replace(mismatches=mismatches, worst_error=totals.max_absolute))
+    report = Report(
         passed=verdict.passed,
         criterion=judge.name,
         shape=shape,
         diagnosis=diagnosis.text if diagnosis else None,
         mismatches=count_true(mismatches),
         nonfinite_mismatches=totals.unmatched,
-        max_abs_error=float(totals.max_absolute),
-        max_rel_error=float(totals.max_relative),
-        mean_rel_error=float(totals.mean_relative),
-        cosine=totals.cosine,
         worst_index=None if worst.position is None else unravel(worst.position, shape),
         mismatch_mask=mismatches,
         c0=actual.c0,
         diagnosis_kind=diagnosis.kind if diagnosis else None,
         warning=small_values.warning(verdict.floor) if verdict.passed else None,
+        left_out=totals.left_out,
+    )
+    return _with_errors(report, totals)
+
+
+def _with_errors(report: Report, totals: Totals) -> Report:
+    """Adds the figures of error, unless NaNs and infinities leave nothing to take them over."""
+    share_kept = 1 - totals.left_out / max(1, totals.size)
+    if share_kept == 0:
+        return report
+    return replace(
+        report,
+        max_abs_error=float(totals.max_absolute),
+        max_rel_error=float(totals.max_relative),
+        mean_rel_error=float(totals.mean_relative) / share_kept,
+        cosine=totals.cosine,
     )
 
 

@@ -31,20 +31,22 @@ class Side(NamedTuple):
 class Comparison(NamedTuple):
     """Two tensors, and what they are judged by.
 
-    A search for a cause always blames `actual`. The reference may be the faulty one, so a search is also
-    run on `swapped()`.
+    A search for a cause always blames `actual`. The reference may be the faulty one, so the searches for
+    misread bytes are also run on `swapped()`.
 
     Attributes:
       actual: the side that is judged.
       expected: the reference.
       judge: the criterion.
       mismatches: a mask shaped as the values. It is None before the verdict, and if the shapes differ.
+      worst_error: the largest absolute error of the finite pairs. It is set together with the mask.
     """
 
     actual: Side
     expected: Side
     judge: Judge
     mismatches: np.ndarray | None = None
+    worst_error: float = 0.0
 
     @staticmethod
     def of(actual: HostBuffer, expected: HostBuffer, judge: Judge) -> "Comparison":

@@ -246,7 +246,7 @@ class Judge(NamedTuple):
         return Judge(f"allclose(rtol={rtol:g}, atol={atol:g})", (rtol, atol))
 
     def rule_for(self, actual: np.ndarray, expected: np.ndarray) -> Rule:
-        """The rule for two flat arrays, with the limit of their coarser floating type."""
+        """The rule for two arrays, with the limit of their coarser floating type."""
         if self.tolerances:
             rtol, atol = self.tolerances
             return _allclose(rtol=rtol, atol=atol)

@@ -1,6 +1,7 @@
 """The differences of two arrays, worked out in float64 a chunk at a time, so that they stay in the cache."""
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,17 @@ _CHUNK = 16_000  # elements: as float64, just under the size at which malloc ask
 def chunks(size: int) -> Iterator[slice]:
     """The slices that cut a flat array of `size` elements into chunks."""
     return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
+
+
+def blocks(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    """Cuts an array into boxes of at most a chunk, which follow each other in row-major order."""
+    sides = []
+    room = _CHUNK
+    for size in reversed(shape):
+        side = max(1, min(size, room))
+        sides.append([slice(start, start + side) for start in range(0, size, side)])
+        room //= max(1, size)
+    return itertools.product(*reversed(sides))
 
 
 class _Products(NamedTuple):
@@ -42,15 +54,17 @@ class Errors:
       largest: the largest of those.
       expected_size: |expected|.
       unmatched: true where one side has a NaN or an infinity that the other lacks.
+      left_out: how many pairs have a NaN or an infinity, matched or not.
     """
 
     def __init__(self, actual: np.ndarray, expected: np.ndarray) -> None:
         self.actual = actual
         self.expected = expected
-        self.wide_actual = _widened(actual)
-        self.wide_expected = _widened(expected)
+        self.wide_actual = widened(actual)
+        self.wide_expected = widened(expected)
         self.absolute = np.abs(self.wide_actual - self.wide_expected)
         self.unmatched = np.zeros(actual.size, np.bool_)
+        self.left_out = 0
         largest = self.absolute.max()
         if not math.isfinite(largest):  # any NaN or infinity shows here, so finite data needs no search
             self._set_aside_nonfinite()
@@ -66,6 +80,7 @@ class Errors:
         actual, expected = self.wide_actual, self.wide_expected
         nonfinite = ~(np.isfinite(actual) & np.isfinite(expected))
         self.unmatched = nonfinite & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+        self.left_out = count_true(nonfinite)
         for array in (actual, expected, self.absolute):
             array[nonfinite] = 0
 
@@ -128,13 +143,15 @@ class Totals:
       size: the elements of a side.
       counts: whatever the criterion counts, by name.
       unmatched: the pairs with a NaN or an infinity that the other side lacks.
-      max_absolute, max_relative, mean_relative: the errors of the finite pairs.
+      left_out: the pairs with a NaN or an infinity, matched or not.
+      max_absolute, max_relative, mean_relative: the errors, with those pairs taken as equal.
       products: each chunk's share of the cosine.
     """
 
     size: int
     counts: Counter[str] = field(default_factory=Counter)
     unmatched: int = 0
+    left_out: int = 0
     max_absolute: float = 0
     max_relative: float = 0
     mean_relative: float = 0
@@ -144,6 +161,7 @@ class Totals:
         for name, count in counts.items():
             self.counts[name] += count
         self.unmatched += count_true(errors.unmatched)
+        self.left_out += errors.left_out
         self.max_absolute = max(self.max_absolute, errors.largest)
         if errors.largest:  # a chunk that is equal is spared the division
             self.max_relative = max(self.max_relative, float(errors.relative.max()))
@@ -182,12 +200,12 @@ def is_inexact(dtype: np.dtype) -> bool:
 
 
 def are_whole_numbers(x: np.ndarray) -> bool:
-    """Whether every finite value of a flat array is a whole number."""
-    parts = (_widened(x[chunk]) for chunk in chunks(x.size))
+    """Whether every finite value of an array is a whole number."""
+    parts = (widened(x[block]) for block in blocks(x.shape))
     return all(((part == np.rint(part)) | ~np.isfinite(part)).all() for part in parts)
 
 
-def _widened(x: np.ndarray) -> np.ndarray:
+def widened(x: np.ndarray) -> np.ndarray:
     """Copies an array into float64, or into complex128 if it is complex."""
     if x.dtype == np.float16:
         # NumPy converts these one by one, with branches that it cannot predict. A table is faster, and

@@ -13,16 +13,16 @@ box has a handicap: it fits by its making, and says less about the fault.
 '80 of the 80 mismatches lie in the tail block: columns 48 to 49'
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxnpu._src.accuracy.boxes import NamedBox, bounding_box, natural_boxes, partial_boxes, span_name
+from jaxnpu._src.accuracy.boxes import NamedBox, Slices, bounding_box, natural_boxes, partial_boxes, span_name
 from jaxnpu._src.accuracy.errors import count_true
-from jaxnpu._src.accuracy.proof import FEWEST_MISMATCHES
-from jaxnpu._src.accuracy.report import Diagnosis
+from jaxnpu._src.accuracy.proof import FEWEST_MISMATCHES, log_comb
 from jaxnpu._src.formats.table import TILE_ROWS
 
 _GREATEST_CHANCE = 1e-5  # that scattered mismatches fall in a region as well as these do
@@ -39,6 +39,7 @@ class _Region(NamedTuple):
       inside: the mismatches among those.
       rivals: how many regions of its kind there are.
       handicap: what is added to its misfit, so that a simpler region wins unless this one is clearly better.
+      boxes: the one or two boxes that it is made of, or none for the tail of memory.
     """
 
     name: str
@@ -46,9 +47,24 @@ class _Region(NamedTuple):
     inside: int
     rivals: int
     handicap: float
+    boxes: tuple[Slices, ...] = ()
 
 
-def name_regions(mismatches: np.ndarray, c0: int, *, noun: str) -> Diagnosis | None:
+class Gathering(NamedTuple):
+    """Where the mismatches gather.
+
+    Attributes:
+      text: the sentence that says so.
+      boxes: the one or two boxes of the region, or none if it is the tail of memory.
+      size: its elements.
+    """
+
+    text: str
+    boxes: tuple[Slices, ...]
+    size: int
+
+
+def name_regions(mismatches: np.ndarray, c0: int, *, noun: str) -> Gathering | None:
     """Names the region that fits a mask most tightly. `noun` is what the text calls its true elements."""
     total = count_true(mismatches)
     if total == 0 or mismatches.ndim == 0:
@@ -64,7 +80,7 @@ def name_regions(mismatches: np.ndarray, c0: int, *, noun: str) -> Diagnosis | N
     if not regions:
         return None
     best = min(regions, key=lambda region: _misfit(region, total))
-    return Diagnosis("region", f"{best.inside} of the {total} {noun} lie in {best.name}")
+    return Gathering(f"{best.inside} of the {total} {noun} lie in {best.name}", best.boxes, best.size)
 
 
 def _misfit(region: _Region, total: int) -> float:
@@ -90,13 +106,8 @@ def _is_convincing(region: _Region, total: int, elements: int) -> bool:
     k = region.inside
     if k < _LEAST_SHARE * total:
         return False
-    log_chance = _log_comb(total, k) + _log_comb(region.size, k) - _log_comb(elements, k)
+    log_chance = log_comb(total, k) + log_comb(region.size, k) - log_comb(elements, k)
     return math.log(region.rivals) + log_chance < math.log(_GREATEST_CHANCE)
-
-
-def _log_comb(n: int, k: int) -> float:
-    """The logarithm of the binomial coefficient C(n, k)."""
-    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def _handicap(size: int) -> float:
@@ -107,7 +118,7 @@ def _handicap(size: int) -> float:
 def _region_of(box: NamedBox, mismatches: np.ndarray) -> _Region:
     part = mismatches[box.slices]
     handicap = 0 if box.is_natural else _handicap(part.size)
-    return _Region(box.name, part.size, inside=count_true(part), rivals=box.rivals, handicap=handicap)
+    return _Region(box.name, part.size, count_true(part), box.rivals, handicap, boxes=(box.slices,))
 
 
 def _is_worth_naming(region: _Region, elements: int) -> bool:
@@ -165,16 +176,24 @@ def _pairs_of_boxes(mismatches: np.ndarray, c0: int) -> Iterator[_Region]:
                 yield union
 
 
+def _overlap(first: Slices, second: Slices, shape: tuple[int, ...]) -> Slices:
+    """The box that two boxes share, which may be empty."""
+    shared = []
+    for axis, (one, other) in enumerate(itertools.zip_longest(first, second, fillvalue=slice(None))):
+        spans = [range(shape[axis])[part] for part in (one, other)]
+        shared.append(slice(max(span.start for span in spans), min(span.stop for span in spans)))
+    return tuple(shared)
+
+
 def _union_of(first_box: NamedBox, second_box: NamedBox, mismatches: np.ndarray) -> _Region:
-    in_either = np.zeros_like(mismatches)  # a mask, since the boxes may overlap
-    in_either[first_box.slices] = True
-    in_either[second_box.slices] = True
+    in_both = mismatches[_overlap(first_box.slices, second_box.slices, mismatches.shape)]
     first = _region_of(first_box, mismatches)
     second = _region_of(second_box, mismatches)
     return _Region(
         name=f"{first.name}, and in {second.name}",
-        size=count_true(in_either),
-        inside=count_true(mismatches & in_either),
+        size=first.size + second.size - in_both.size,
+        inside=first.inside + second.inside - count_true(in_both),
         rivals=first.rivals * second.rivals,
         handicap=first.handicap + second.handicap + _handicap(min(first.size, second.size)),
+        boxes=first.boxes + second.boxes,
     )

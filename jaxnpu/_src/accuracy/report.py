@@ -6,7 +6,23 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-DiagnosisKind = Literal["layout", "pitch", "type", "byte_order", "shift", "region", "shape"]
+DiagnosisKind = Literal[
+    "layout",
+    "pitch",
+    "type",
+    "byte_order",
+    "shift",
+    "order",
+    "repeat",
+    "unwritten",
+    "scale",
+    "offset",
+    "saturation",
+    "precision",
+    "rounding",
+    "region",
+    "shape",
+]
 
 
 class Diagnosis(NamedTuple):
@@ -16,7 +32,7 @@ class Diagnosis(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Report:
     """What `compare` found. It is true if the comparison passed. The figures are None if the shapes differ.
 
@@ -27,12 +43,14 @@ class Report:
       diagnosis: a cause that makes the data agree, or where the mismatches gather, or None.
       mismatches: how many elements are past the criterion's limit for one element. A pass may have some.
       nonfinite_mismatches: how many of those have a NaN or an infinity that the other side lacks.
-      max_abs_error, max_rel_error, mean_rel_error, cosine: over the pairs of finite values.
+      max_abs_error, max_rel_error, mean_rel_error, cosine: over the pairs of finite values, and None if
+        every pair is left out.
       worst_index: the mismatch with the largest absolute error.
       mismatch_mask: true at each mismatch.
       c0: the tile width that the diagnosis and `plot.errors` use.
-      diagnosis_kind: "layout", "pitch", "type", "byte_order", "shift", "region", "shape" or None.
+      diagnosis_kind: the diagnosis in a word, such as "layout", "scale" or "region", or None.
       warning: set on a pass if most values are so small that zeros would match them too.
+      left_out: how many pairs have a NaN or an infinity, matched or not, and so count in no figure of error.
     """
 
     passed: bool
@@ -50,11 +68,13 @@ class Report:
     c0: int = field(default=16, repr=False)
     diagnosis_kind: DiagnosisKind | None = None
     warning: str | None = None
+    left_out: int | None = None
 
     def __bool__(self) -> bool:
         return self.passed
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        """Gives the text that is printed, so that a notebook or a prompt shows the same."""
         verdict = "PASSED" if self.passed else "FAILED"
         lines = [f"{verdict} by the criterion {self.criterion}"]
         if self.mismatches is not None:
@@ -76,8 +96,13 @@ class Report:
         return line
 
     def _errors_line(self) -> str:
+        if self.max_abs_error is None or 0 in self.shape:
+            return "errors: not measured, since there is no pair of finite values"
         cosine = "undefined" if self.cosine is None else f"{self.cosine:.6f}"
-        return (
+        line = (
             f"errors: max absolute {self.max_abs_error:.3g}, max relative {self.max_rel_error:.3g}, "
             f"mean relative {self.mean_rel_error:.3g}; cosine {cosine}"
         )
+        if self.left_out:
+            line += f"; these leave out {self.left_out} with NaN or infinity"
+        return line

@@ -21,8 +21,8 @@ import numpy as np
 from jaxnpu._src.accuracy.boxes import along_axis
 from jaxnpu._src.accuracy.comparison import Comparison
 from jaxnpu._src.accuracy.criteria import Judge
-from jaxnpu._src.accuracy.errors import chunks, count_true
-from jaxnpu._src.accuracy.proof import PROBES, probes_of, proves, share_near
+from jaxnpu._src.accuracy.errors import count_true
+from jaxnpu._src.accuracy.proof import PROBES, probes_of, proves, sample_of, share_near
 from jaxnpu._src.accuracy.report import Diagnosis
 
 _LONGEST_SHIFT = 1 << 18
@@ -54,7 +54,7 @@ class _Direction(NamedTuple):
 def shifts(comparison: Comparison) -> Iterator[Diagnosis]:
     """Yields the shifts that turn the expected values into the actual ones. The shapes must agree."""
     assert comparison.mismatches is not None
-    sample = _sample_of(comparison.mismatches)
+    sample = sample_of(comparison.mismatches, _SAMPLED)
     for direction in _directions(comparison.actual.values, comparison.expected.values, comparison.mismatches):
         for shift in _likely_shifts(direction, sample):
             if _is_shifted_by(direction, shift, comparison.judge):
@@ -68,25 +68,6 @@ def _directions(actual: np.ndarray, expected: np.ndarray, mismatches: np.ndarray
         for axis in range(actual.ndim):
             yield _Direction(f"along axis {axis}", axis, actual, expected, mismatches)
     yield _Direction("in memory", 0, actual.ravel(), expected.ravel(), mismatches.ravel())
-
-
-def _sample_of(mismatches: np.ndarray) -> np.ndarray:
-    """Picks the flat positions of some mismatches at random.
-
-    A list of them all could be eight times as large as the mask. So the mismatches are only counted, chunk
-    by chunk, and are picked by their number in that count.
-    """
-    flat = mismatches.ravel()
-    parts = list(chunks(flat.size))
-    counted_up_to = np.cumsum([count_true(flat[part]) for part in parts])
-    total = counted_up_to[-1]
-    numbers = np.random.default_rng(0).choice(total, min(total, _SAMPLED), replace=False)
-    positions = []
-    for number, at in zip(numbers, np.searchsorted(counted_up_to, numbers, side="right"), strict=True):
-        in_part = np.flatnonzero(flat[parts[at]])
-        from_the_end = number - counted_up_to[at]  # negative
-        positions.append(parts[at].start + in_part[from_the_end])
-    return np.array(positions, int)
 
 
 def _likely_shifts(direction: _Direction, sample: np.ndarray) -> list[int]:

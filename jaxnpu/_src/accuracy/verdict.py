@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnpu._src.accuracy.criteria import Judge
-from jaxnpu._src.accuracy.errors import Errors, Totals, chunks
+from jaxnpu._src.accuracy.errors import Errors, Totals, blocks
 
 
 class Verdict(NamedTuple):
@@ -52,13 +52,17 @@ def verdict_on(
 
     Each watcher is shown every chunk, so that a caller can gather more figures with no second pass.
     """
-    actual = actual.ravel()
-    expected = expected.ravel()
+    # A view with gaps is read box by box, since to flatten it would copy it.
+    if actual.shape != expected.shape or (actual.flags.c_contiguous and expected.flags.c_contiguous):
+        actual = actual.ravel()
+        expected = expected.ravel()
     rule = judge.rule_for(actual, expected)
     mismatches = np.empty(actual.size, np.bool_)
     totals = Totals(actual.size)
-    for chunk in chunks(actual.size):
-        errors = Errors(actual[chunk], expected[chunk])
+    chunk = slice(0, 0)
+    for block in blocks(actual.shape):
+        errors = Errors(actual[block].ravel(), expected[block].ravel())
+        chunk = slice(chunk.stop, chunk.stop + errors.actual.size)
         measured = rule.measure(errors)
         totals.add(errors, measured.counts)
         np.logical_or(measured.mismatches, errors.unmatched, out=mismatches[chunk])

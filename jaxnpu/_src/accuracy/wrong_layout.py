@@ -21,8 +21,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnpu._src.accuracy.comparison import Comparison, Side
-from jaxnpu._src.accuracy.proof import Probes, probes_of, proves, share_near
+from jaxnpu._src.accuracy.errors import count_true
+from jaxnpu._src.accuracy.proof import FEWEST_MISMATCHES, Probes, near, probes_of, proves
 from jaxnpu._src.accuracy.report import Diagnosis
+from jaxnpu._src.accuracy.row_blocks import RowBlocks, usual_heights
 from jaxnpu._src.base.dtypes import element_type
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.executor import run
@@ -33,6 +35,7 @@ from jaxnpu._src.placement.descriptor import default_format
 
 _WORK = 50_000_000  # elements compared in all; nearly constant data fits the probes of every layout
 _FEWEST_TRIED = 4  # pairs that are compared in full, however large the data
+_BLOCKS_TRIED = 16  # pairs with blocks of rows, of which there are hundreds
 _LEAST_SHARE_NEAR = 0.75  # of the probes
 _SAMPLED = 99_991  # positions, by which a partial buffer is seen to be varied
 _FEWEST_DISTINCT = 8  # values among those
@@ -59,7 +62,7 @@ class _NamedRecipe(NamedTuple):
     """A layout for one shape: what a diagnosis calls it, and the recipe from an array to its buffer."""
 
     name: str
-    recipe: Recipe
+    recipe: Recipe | RowBlocks
 
     @property
     def buffer_size(self) -> int:
@@ -90,7 +93,7 @@ class _Guess(NamedTuple):
 def wrong_layouts(comparison: Comparison) -> Iterator[Diagnosis]:
     """Yields the layouts in which the actual bytes are the expected values."""
     expected = comparison.expected.values
-    if expected.ndim == 0 or expected.size == 0:
+    if expected.ndim == 0 or expected.size == 0 or comparison.actual.values.size == 0:
         return
     most_tried = max(_FEWEST_TRIED, _WORK // expected.size)
     for guess in itertools.islice(_likely_guesses(comparison), most_tried):
@@ -113,18 +116,29 @@ def _diagnosis(guess: _Guess, comparison: Comparison) -> Diagnosis:
 
 def _likely_guesses(comparison: Comparison) -> Iterator[_Guess]:
     """Yields the pairs of a written layout and a reading that fit the probes."""
+    shape = comparison.expected.values.shape
+    dtype = comparison.actual.buffer.data.dtype
+    readings = list(_readings(comparison.actual, shape))
+    whole = [_row_major(shape), *_transposes(shape), *_tilings(shape, dtype)]
+    yield from _fitting_pairs(whole, readings, comparison)
+    by_blocks = list(_tilings_by_blocks(shape, dtype))
+    if by_blocks:
+        yield from itertools.islice(_fitting_pairs(by_blocks, readings, comparison), _BLOCKS_TRIED)
+
+
+def _fitting_pairs(
+    layouts: list[_NamedRecipe], readings: list[_Reading], comparison: Comparison
+) -> Iterator[_Guess]:
     expected = comparison.expected.values
-    shape = expected.shape
-    layouts = [_row_major(shape), *_transposes(shape), *_tilings(shape, comparison.actual.buffer.data.dtype)]
-    probes = probes_of(shape)
-    located = [layout.recipe.locate(probes) for layout in layouts]
-    for reading in _readings(comparison.actual, shape):
-        for written, positions in zip(layouts, located, strict=True):
+    probes = probes_of(expected.shape)
+    positions = np.stack([layout.recipe.locate(probes) for layout in layouts])
+    for reading in readings:
+        for written in itertools.compress(layouts, _fit_probes(reading, positions, probes, expected)):
             if comparison.shapes_agree:  # the buffer may have been longer, and cut short to this shape
                 is_possible = written.name != reading.layout.name
             else:
                 is_possible = written.buffer_size == reading.layout.buffer_size
-            if is_possible and _fits_probes(reading, positions, probes, expected):
+            if is_possible:
                 yield _Guess(written, reading)
 
 
@@ -158,11 +172,25 @@ def _tilings(shape: Shape, dtype: np.dtype) -> Iterator[_NamedRecipe]:
     formats += _CONVOLUTION_FORMATS.get(rank, [])
     if rank == 4 and shape[1] <= 4:  # this format holds at most four channels
         formats.append((Format.FRACTAL_Z_C04, None))
-    own_c0 = element_type(dtype).c0
-    c0s = [own_c0, *(c0 for c0 in _USUAL_C0S if c0 != own_c0)]
-    for (format, axes), c0 in itertools.product(formats, c0s):
+    for (format, axes), c0 in itertools.product(formats, _c0s(dtype)):
         layout = Layout(format, c0, axes=axes)
         yield _NamedRecipe(str(layout), layout.recipe(shape, dtype))
+
+
+def _tilings_by_blocks(shape: Shape, dtype: np.dtype) -> Iterator[_NamedRecipe]:
+    """Yields the usual ways to cut the rows into blocks, and put each into FRACTAL_NZ alone."""
+    if len(shape) < 2:
+        return
+    *_, rows, columns = shape
+    for c0, height in itertools.product(_c0s(dtype), usual_heights(rows)):
+        if columns > c0:  # a single column of tiles lies the same with blocks and without
+            blocks = RowBlocks(shape, height, c0)
+            yield _NamedRecipe(str(blocks), blocks)
+
+
+def _c0s(dtype: np.dtype) -> list[int]:
+    own_c0 = element_type(dtype).c0
+    return [own_c0, *(c0 for c0 in _USUAL_C0S if c0 != own_c0)]
 
 
 def _readings(actual: Side, expected_shape: Shape) -> Iterator[_Reading]:
@@ -185,19 +213,27 @@ def _readings(actual: Side, expected_shape: Shape) -> Iterator[_Reading]:
                 yield _Reading(layout, values, is_supposed=True)
 
 
-def _fits_probes(reading: _Reading, positions: np.ndarray, probes: Probes, expected: np.ndarray) -> bool:
-    """Whether the buffer roughly has the expected probes at the `positions` where a layout puts them.
+def _fit_probes(reading: _Reading, positions: np.ndarray, probes: Probes, expected: np.ndarray) -> np.ndarray:
+    """Marks the layouts whose `positions` [layouts, probes] in the buffer roughly have the expected probes.
 
     The buffer is not built. Each position is followed back to the element of the array that was read from it.
     """
     sources, was_read = reading.layout.recipe.source_of(positions)
-    sources = np.broadcast_to(sources, np.shape(was_read))  # a scalar has only position 0
-    if reading.is_supposed and was_read.all():
-        nothing_moved = np.array_equal(sources, np.ravel_multi_index(probes, expected.shape))
-        if nothing_moved:  # the written layout only undoes the reading, so the pair explains nothing
-            return False
-    found = reading.array.flat[sources[was_read]]
-    return share_near(found, expected[probes][was_read]) > _LEAST_SHARE_NEAR
+    sources = np.where(was_read, sources, 0)
+    found = reading.array.flat[sources]
+    are_near = was_read & near(found, expected[probes])
+    fits = are_near.sum(axis=1) > _LEAST_SHARE_NEAR * was_read.sum(axis=1)
+    if not fits.any():
+        return np.asarray(fits)
+    # All small values are near each other, as in a softmax. The proof will ask more, so the probes can too.
+    are_far = was_read & ~near(found, expected[probes], atol=0)
+    are_nonzero = was_read & ((found != 0) | (expected[probes] != 0))
+    fits &= 2 * are_far.sum(axis=1) <= are_nonzero.sum(axis=1)
+    if reading.is_supposed:
+        # A written layout that only undoes the reading explains nothing.
+        stayed = was_read & (sources == np.ravel_multi_index(probes, expected.shape))
+        fits &= ~stayed.all(axis=1)
+    return np.asarray(fits)
 
 
 def _is_proved(guess: _Guess, comparison: Comparison) -> bool:
@@ -215,6 +251,10 @@ def _is_proved(guess: _Guess, comparison: Comparison) -> bool:
             return False
         if not _moves_varied_values(written.recipe, expected, size, in_both):
             return False
+        if comparison.mismatches is not None:  # a part that was right already shows nothing
+            were_wrong = count_true(_laid_out(written.recipe, comparison.mismatches)[:size][compared])
+            if were_wrong < FEWEST_MISMATCHES:
+                return False
     actual_buffer = _laid_out(reading.layout.recipe, reading.array)[:size][compared]
     return proves(actual_buffer, expected_buffer, comparison.judge)
 
@@ -229,7 +269,9 @@ def _held_by_both(guess: _Guess, size: int) -> np.ndarray | None:
     return in_both
 
 
-def _moves_varied_values(recipe: Recipe, values: np.ndarray, size: int, in_both: np.ndarray | None) -> bool:
+def _moves_varied_values(
+    recipe: Recipe | RowBlocks, values: np.ndarray, size: int, in_both: np.ndarray | None
+) -> bool:
     """Whether the compared part of the buffer has varied values that are not in their row-major position.
 
     Constant values fit any layout, and so do those that a layout leaves where they were.
@@ -242,6 +284,8 @@ def _moves_varied_values(recipe: Recipe, values: np.ndarray, size: int, in_both:
     return len(np.unique(moved)) >= _FEWEST_DISTINCT
 
 
-def _laid_out(recipe: Recipe, x: np.ndarray) -> np.ndarray:
+def _laid_out(recipe: Recipe | RowBlocks, x: np.ndarray) -> np.ndarray:
     """Makes the flat buffer of `x`. With no steps it is `x` itself, which `run` would copy."""
+    if isinstance(recipe, RowBlocks):
+        return recipe.lay_out(x)
     return (run(recipe, x) if recipe.steps else x).ravel()

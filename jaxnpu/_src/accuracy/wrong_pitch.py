@@ -73,6 +73,8 @@ def _likely_pitches(buffer: np.ndarray, rows: np.ndarray) -> np.ndarray:
         fits = near(buffer[positions.clip(max=buffer.size - 1)], rows[row, column])
         may_be_cut_off = number > 0  # the first probe must show, or nothing would speak for the pitch
         pitches = pitches[np.where(positions < buffer.size, fits, may_be_cut_off)]
+        if pitches.size == 0:
+            break
     return pitches
 
 

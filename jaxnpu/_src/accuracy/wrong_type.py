@@ -28,19 +28,24 @@ def wrong_types(comparison: Comparison) -> Iterator[Diagnosis]:
     if actual.dtype.kind in "bc" or expected.dtype.kind == "c":
         return
     probes = probes_of(expected.shape)
-
-    def fits_probes(reread: np.ndarray) -> bool:
-        return share_near(reread, expected[probes]) > _LEAST_SHARE_NEAR
-
     for dtype in _others_of_same_width(actual.dtype):
-        if not fits_probes(actual[probes].view(dtype)):
+        if share_near(actual[probes].view(dtype), expected[probes]) <= _LEAST_SHARE_NEAR:
             continue
         rounded = _converted(expected, dtype)  # as whoever wrote that type would have stored them
         # Small integers read as floats are all but zero, and zeros are zeros in any type.
         if rounded.any() and proves(actual.view(dtype), rounded, judge):
             yield Diagnosis("type", f"{name} is {dtype}, read as {actual.dtype}")
-    if fits_probes(_byte_swapped(actual[probes])) and proves(_byte_swapped(actual), expected, judge):
-        yield Diagnosis("byte_order", f"{name} is in the other byte order")
+
+
+def wrong_byte_orders(comparison: Comparison) -> Iterator[Diagnosis]:
+    """Yields the other byte order, if the actual bytes are the expected values in it."""
+    actual, expected = np.atleast_1d(comparison.actual.values, comparison.expected.values)
+    if actual.dtype.kind in "bc" or expected.dtype.kind == "c":
+        return
+    probes = probes_of(expected.shape)
+    fits_probes = share_near(_byte_swapped(actual[probes]), expected[probes]) > _LEAST_SHARE_NEAR
+    if fits_probes and proves(_byte_swapped(actual), expected, comparison.judge):
+        yield Diagnosis("byte_order", f"{comparison.actual.name} is in the other byte order")
 
 
 def _others_of_same_width(dtype: np.dtype) -> Iterator[np.dtype]:

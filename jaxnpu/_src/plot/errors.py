@@ -1,5 +1,6 @@
 """A comparison's mismatches over the grid of tiles."""
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxnpu._src.plot.canvas import colours, label, new_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_TITLE_WIDTH = 80  # characters
 _MOST_CELLS = 128  # along one side of the picture
 _COLOUR_TICKS = 5
 
@@ -78,5 +80,5 @@ def _title(report: Report, elements: int) -> str:
     verdict = "Passed" if report.passed else "Failed"
     title = f"{verdict} by {report.criterion}: {report.mismatches} of {elements} differ"
     if report.diagnosis:
-        title += f"\n{report.diagnosis}"
+        title += f"\n{textwrap.fill(report.diagnosis, _TITLE_WIDTH)}"
     return title
