@@ -83,6 +83,31 @@ def test_sides_that_learn_their_shape():
     assert "transpose" in run("compare transposed.txt golden.npy", 1)
 
 
+def test_raw_files_of_two_types():
+    X.tofile("half.bin")
+    X.astype(np.float32).tofile("single.bin")
+    NZ.tofile("tiles.bin")
+    run("compare half.bin single.bin --actual-dtype fp16 --expected-dtype fp32 --shape 15x17")
+    run("compare tiles.bin single.bin --dtype fp32 --actual-dtype fp16 --actual-format NZ --shape 15x17")
+    run("compare single.bin golden.npy --actual-dtype fp32")
+    run("compare golden.npy single.bin --expected-dtype fp32")
+    assert "not float32" in run("compare half.bin golden.npy --expected-dtype fp32", 2)
+    assert "not supported" in run("compare half.bin golden.npy --actual-dtype fp17", 2)
+
+
+def test_raw_files_of_equal_length_need_no_shape():
+    X.tofile("half.bin")
+    (2 * X).astype(np.float32).tofile("twice.bin")
+    report = run("compare twice.bin half.bin --actual-dtype fp32 --expected-dtype fp16 --json", 1)
+    assert (report["shape"], report["diagnosis_kind"]) == ([X.size], "scale")
+    run("compare half.bin half.bin --dtype fp16")
+    run("compare half.bin half.bin --expected-dtype fp16")
+    assert "holds 510 values of float16" in run("compare twice.bin half.bin --dtype fp16", 2)
+    assert "no whole number of float32" in run("compare twice.bin half.bin --dtype fp32", 2)
+    assert "--dtype" in run("compare half.bin half.bin", 2)
+    assert "--shape" in run("compare half.bin half.bin --dtype fp16 --format NZ", 2)
+
+
 def test_the_axes_of_a_dump():
     x = labels((1, 3, 3, 3), np.float16)
     Path("dump").write_bytes(dump([entry(channels_by_formula(x), 3, x.shape)]))

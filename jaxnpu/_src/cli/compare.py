@@ -11,6 +11,7 @@ from typer import Argument, Option
 from jaxnpu._src.accuracy.compare import compare_buffers
 from jaxnpu._src.accuracy.criteria import CRITERIA, Judge
 from jaxnpu._src.accuracy.report import Report
+from jaxnpu._src.base.dtypes import parse_dtype
 from jaxnpu._src.base.spelling import printable
 from jaxnpu._src.cli import options
 from jaxnpu._src.cli.output import print_json, print_notes, save_figure
@@ -47,6 +48,8 @@ def compare(
     format: options.FormatOption = None,
     actual_format: Annotated[str | None, Option(help="The format that ACTUAL is in.")] = None,
     expected_format: Annotated[str | None, Option(help="The format that EXPECTED is in.")] = None,
+    actual_dtype: Annotated[str | None, Option(help="The element type of ACTUAL.")] = None,
+    expected_dtype: Annotated[str | None, Option(help="The element type of EXPECTED.")] = None,
     criterion: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(CRITERIA)}.")] = "cann",
     rtol: Annotated[float | None, Option(help="Judge by NumPy's allclose, with this rtol.")] = None,
     atol: Annotated[float | None, Option(help="Judge by NumPy's allclose, with this atol.")] = None,
@@ -61,11 +64,12 @@ def compare(
 
     --shape, --dtype and --format describe each headerless side, or ACTUAL if both have headers.
     A side that is not told its shape and type takes them from the other.
+    Two headerless files with equally many values need no --shape.
     """
     judge = Judge.parse(criterion, rtol, atol)
     told = Description.parse(shape, dtype, told_layout(format, c0=c0, groups=groups, axes=axes))
-    actual_side = Side(actual, told_layout(actual_format))
-    expected_side = Side(expected, told_layout(expected_format))
+    actual_side = _side(actual, actual_format, actual_dtype)
+    expected_side = _side(expected, expected_format, expected_dtype)
     pairing = pair_up(*open_sides(actual_side, expected_side, told, options.selecting(only)))
     verdicts = _judge_all(pairing, judge)
 
@@ -79,6 +83,10 @@ def compare(
     else:
         _print_reports(verdicts)
     raise typer.Exit(0 if verdicts.passed else _DIFFERENT)
+
+
+def _side(path: Path, format: str | None, dtype: str | None) -> Side:
+    return Side(path, told_layout(format), None if dtype is None else parse_dtype(dtype))
 
 
 def _judge_all(pairing: Pairing, judge: Judge) -> _Verdicts:

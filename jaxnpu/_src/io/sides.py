@@ -4,6 +4,7 @@ A kernel's output is often a headerless .bin, and its golden file a .npy. The us
 the shape and the type that the .npy states. So the files are opened in three steps:
 
 1. Each is opened with what the options and its own name say. Two headerless files pool what is known of them.
+   If that leaves out only the shape, and they hold equally many values, they are two vectors.
 2. One that could not be opened so borrows the shape from the other, and the type too if it is headerless.
 3. One that could only be opened flat, such as a column of text, is opened again in the other's shape.
 
@@ -17,6 +18,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxnpu._src.base.shapes import Shape
 from jaxnpu._src.formats.ids import Format
 from jaxnpu._src.formats.layout import Layout
@@ -28,10 +31,15 @@ from jaxnpu._src.io.readers import HEADERLESS, TEXT, described, open_file, reade
 
 
 class Side(NamedTuple):
-    """One file of a comparison, with the layout that was told of it alone."""
+    """One file of a comparison, with the layout and the type that were told of it alone."""
 
     path: Path
     layout: Layout
+    dtype: np.dtype | None = None
+
+    @property
+    def told(self) -> Description:
+        return Description(dtype=self.dtype, layout=self.layout)
 
 
 class OpenSide(NamedTuple):
@@ -113,12 +121,16 @@ class _Opener:
 def open_sides(
     actual: Side, expected: Side, told: Description, select: Selection
 ) -> tuple[OpenSide, OpenSide]:
-    """Opens the actual and the expected side. A side's own layout wins over `told`, which both share."""
+    """Opens the actual and the expected side. A side's own options win over `told`, which both share."""
     actual_opener, expected_opener = _openers(actual, expected, told, select)
 
     open_actual = actual_opener.open_alone(expected_opener)
     open_expected = expected_opener.open_alone(actual_opener)
 
+    if open_actual is None and open_expected is None:
+        vectors = _open_as_vectors(actual_opener, expected_opener)
+        if vectors:
+            return vectors
     if open_actual is None:
         open_actual = actual_opener.open_beside(expected_opener, open_expected)
     if open_expected is None:
@@ -133,10 +145,43 @@ def open_sides(
     return open_actual, open_expected
 
 
+def _open_as_vectors(actual: _Opener, expected: _Opener) -> tuple[OpenSide, OpenSide] | None:
+    """Opens two headerless files that lack only a shape. Tiles have padding, so they do need one."""
+    sides = []
+    for opener, other in ((actual, expected), (expected, actual)):
+        known = opener.known
+        dtype = other.known.dtype if known.dtype is None else known.dtype
+        if (
+            opener.reader is not HEADERLESS
+            or known.shape is not None
+            or known.format not in (None, Format.ND)
+        ):
+            return None
+        if dtype is None:
+            raise NotToldError(
+                f"{actual.path} and {expected.path} have no header, so they need their type (--dtype), "
+                "or one each (--actual-dtype and --expected-dtype). Without --shape, they are vectors"
+            )
+        contents = open_flat(opener.path, dtype)
+        if contents is None:
+            nbytes = opener.path.stat().st_size
+            raise ValueError(f"{opener.path} has {nbytes} bytes, which are no whole number of {dtype} values")
+        sides.append(OpenSide(opener.path, contents))
+
+    ours, golden = (side.only_tensor() for side in sides)
+    if ours.shape != golden.shape:
+        raise NotToldError(
+            f"{actual.path} holds {ours.shape[0]} values of {ours.dtype}, but {expected.path} holds "
+            f"{golden.shape[0]} of {golden.dtype}; pass their logical shape (--shape), "
+            "or a type for each (--actual-dtype and --expected-dtype)"
+        )
+    return sides[0], sides[1]
+
+
 def _openers(actual: Side, expected: Side, told: Description, select: Selection) -> tuple[_Opener, _Opener]:
     """Decides which side the shared options are about."""
-    actual_reader = reader_for(actual.path, Description(layout=actual.layout).or_else(told))
-    expected_reader = reader_for(expected.path, Description(layout=expected.layout).or_else(told))
+    actual_reader = reader_for(actual.path, actual.told.or_else(told))
+    expected_reader = reader_for(expected.path, expected.told.or_else(told))
     if actual_reader is HEADERLESS or expected_reader is HEADERLESS:
         means_actual = actual_reader is HEADERLESS
         means_expected = expected_reader is HEADERLESS
@@ -160,7 +205,7 @@ def _told_of(side: Side, shared: Description, *, is_meant: bool) -> Description:
     The shared shape, type and format go to a side that `is_meant`. C0, groups and axes go to any side
     whose format has a use for them.
     """
-    own = Description(layout=side.layout)
+    own = side.told
     if is_meant:
         own = own.or_else(replace(shared, layout=Layout(shared.layout.format)))
 
