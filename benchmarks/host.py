@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 
+import ml_dtypes
 import numpy as np
 import torch
 from harness import against, medians, peak_bytes, print_machine, print_table
@@ -37,46 +38,66 @@ def cast_rows() -> Iterator[list[str]]:
         yield row
 
 
-def compare_rows() -> Iterator[list[str]]:
-    rng = np.random.default_rng(0)
-    golden = rng.standard_normal((4096, 4096), np.float32).astype(np.float16)
-    close, one_tile = golden.copy(), golden.copy()
+def compare_row(name: str, actual: np.ndarray, expected: np.ndarray, **options: object) -> list[str]:
+    ours = functools.partial(npu.compare, actual, expected, **options)
+    report = ours()
+    times = medians({"ours": ours, "peer": functools.partial(np.allclose, actual, expected)}, 3)
+    most_time, most_scratch = (0.5, 1) if report.passed else (1, 4)
+    return [
+        name,
+        "passes" if report.passed else report.diagnosis_kind or "none",
+        f"{times['ours'] * 1e3:.0f}",
+        against(times["ours"] / times["peer"], most_time, at_most=True),
+        against(peak_bytes(ours) / actual.nbytes, most_scratch, at_most=True),
+    ]
+
+
+def passing_rows(golden: np.ndarray) -> Iterator[list[str]]:
+    close = golden.copy()
     close.view(np.uint16)[::2] ^= 1
-    one_tile[32:48, 64:80] += 1
-    cases = {
-        f"Passes by `{name}`": (close, {"criterion": name})
-        for name in ("cann", "cann_relative", "msprobe", "torch_npu")
-    }
-    cases |= {
-        "Passes by `exact`": (golden.copy(), {"criterion": "exact"}),
-        "Passes by `rtol`": (close, {"rtol": 1e-2, "atol": 1e-3}),
-    }
-    cases |= {
-        "A wrong layout": (npu.to_physical(golden, "NZ").reshape(golden.shape), {}),
-        "One wrong tile": (one_tile, {}),
-        "A shift": (np.roll(golden, 16), {}),
-        "Noise, with no cause": (golden + rng.normal(0, 0.1, golden.shape).astype(np.float16), {}),
-    }
-    cases["Passes by `cann_relative`"] = (
-        np.where(abs(golden) > 1e-3, close, golden),
-        {"criterion": "cann_relative"},
-    )
-    cases["Passes by `cann`, ten times the size"] = (np.tile(close, (10, 1)), {})
-    for name, (actual, options) in cases.items():
-        expected = np.tile(golden, (len(actual) // len(golden), 1))
-        ours = functools.partial(npu.compare, actual, expected, **options)
-        report = ours()
-        assert report.passed == name.startswith("Passes") and bool(report.diagnosis) == name.startswith(
-            ("A ", "One")
-        )
-        times = medians({"ours": ours, "peer": functools.partial(np.allclose, actual, expected)}, 3)
-        most_time, most_scratch = (0.5, 1) if report.passed else (1.5, 4)
-        yield [
-            name,
-            f"{times['ours'] * 1e3:.0f}",
-            against(times["ours"] / times["peer"], most_time, at_most=True),
-            against(peak_bytes(ours) / actual.nbytes, most_scratch, at_most=True),
-        ]
+    for name in ("cann", "msprobe", "torch_npu"):
+        yield compare_row(f"By `{name}`", close, golden, criterion=name)
+    close_unless_tiny = np.where(abs(golden) > 1e-3, close, golden)
+    yield compare_row("By `cann_relative`", close_unless_tiny, golden, criterion="cann_relative")
+    yield compare_row("By `exact`", golden.copy(), golden, criterion="exact")
+    yield compare_row("By `rtol`", close, golden, rtol=1e-2, atol=1e-3)
+    yield compare_row("By `cann`, ten times the size", np.tile(close, (10, 1)), np.tile(golden, (10, 1)))
+
+
+def failures(golden: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields outputs that fail. Those with no cause go through every row of the table of causes."""
+    rng = np.random.default_rng(1)
+    noise = rng.standard_normal(golden.shape, np.float32).astype(golden.dtype)
+
+    def with_part(index: object, values: object) -> np.ndarray:
+        output = golden.copy()
+        output[index] = values
+        return output
+
+    yield "A wrong layout", npu.to_physical(golden, "NZ", c0=16).reshape(golden.shape)
+    yield "Blocks tiled alone", npu.to_physical(golden.reshape(-1, 64, 4096), "NZ").reshape(golden.shape)
+    yield "A shift", np.roll(golden, 16)
+    yield "Reversed rows", golden[:, ::-1].copy()
+    yield "A tail of NaNs", with_part(np.s_[3000:], np.nan)
+    yield "A factor", golden / 8
+    yield "A missing bias", golden - noise[0]
+    yield "A clip", golden.clip(-2, 2)
+    yield "Through float8", golden.astype(ml_dtypes.float8_e4m3fn).astype(golden.dtype)
+    yield "A stale tile", with_part(np.s_[4080:, 64:80], golden[:16, :16])
+    yield "One tile of noise", with_part(np.s_[32:48, 64:80], noise[:16, :16])
+    yield "A little noise", golden + noise / 500
+    yield "Much noise", golden + noise / 10
+
+
+def compare_rows() -> Iterator[list[str]]:
+    golden = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
+    half = golden.astype(np.float16)
+    yield from passing_rows(half)
+    for name, actual in failures(half):
+        yield compare_row(name, actual, half)
+    # NumPy has fast loops for float32, which it lacks for float16. `compare` works in float64 for both.
+    yield compare_row("Equal, in float32", golden.copy(), golden)
+    yield compare_row("Noise, in float32", golden + half[::-1] / 10, golden)
 
 
 if __name__ == "__main__":
@@ -88,6 +109,6 @@ if __name__ == "__main__":
     ]
     print_table(["Cast", *sides], cast_rows())
     print_table(
-        ["`compare`", "ms", "Time over `np.allclose`'s (at most)", "Scratch, in inputs (at most)"],
+        ["`compare`", "Result", "ms", "Time over `np.allclose`'s (at most)", "Scratch, in inputs (at most)"],
         compare_rows(),
     )
