@@ -94,3 +94,18 @@ def test_patch_cuda_tools(evaluated):
     assert evaluated("type(torch.jit.script(torch.nn.ReLU())).__name__") == "'ReLU'"
     assert "graph capture is not modelled" in evaluated("torch.cuda.CUDAGraph()")
     assert evaluated("torch._utils._get_available_device_type()") == "'npu'"
+
+
+def test_patch_cuda_distributed(evaluated):
+    dist = "torch.distributed"
+    job = f"store={dist}.HashStore(), rank=0, world_size=1, device_id=torch.device('cuda', 0)"
+    assert (
+        evaluated(f"{dist}.is_nccl_available(), {dist}.init_process_group('nccl', {job})") == "(True, None)"
+    )
+    assert evaluated(f"{dist}.get_backend({dist}.new_group(backend='cuda:nccl'))") == "'npu:hccl'"
+    assert evaluated(f"{dist}.init_device_mesh('cuda', (1,)).device_type") == "'npu'"
+    model = "torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2).cuda(), device_ids=['cuda:0'])"
+    assert evaluated(f"{model}(torch.ones(1, 2)).is_npu") == "True"
+    fsdp = f"__import__('{dist}.fsdp').distributed.fsdp.FullyShardedDataParallel"
+    assert evaluated(f"{fsdp}(torch.nn.Linear(2, 2), device_id='cuda:0').compute_device.type") == "'npu'"
+    assert evaluated(f"{dist}.destroy_process_group()") == "None"

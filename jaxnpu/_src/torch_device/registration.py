@@ -14,6 +14,7 @@ from jaxnpu._src.torch_device.fused import traced
 from jaxnpu._src.torch_device.fused.bridge import kernel_of
 from jaxnpu._src.torch_device.fused.table import FUSED
 from jaxnpu._src.torch_device.generators import UnknownDrawError
+from jaxnpu._src.torch_device.hccl import kernels as hccl
 from jaxnpu._src.torch_device.internals import AUTOCAST, AUTOGRAD, BACKEND, Kernel
 from jaxnpu._src.torch_device.moves import as_device_errors
 from jaxnpu._src.torch_device.patches import table as patches
@@ -61,6 +62,7 @@ def register() -> None:
             aten.impl(name, kernel, AUTOCAST)
         for key in ("Conjugate", "Negative"):  # their fallback copies, which would come back here
             aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
+        hccl.register(_library("c10d"))
         everything.fallback(guarded_fallback, BACKEND)
         everything.fallback(torch.library.fallthrough_kernel, AUTOCAST)
     libraries = {namespace: _library(namespace, "FRAGMENT") for namespace in ("npu", "atb")}

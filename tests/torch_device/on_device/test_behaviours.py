@@ -81,7 +81,6 @@ def cpu_packed_batch():
         (lambda: torch.rand(2, device="npu", generator=torch.Generator()), "device type for generator"),
         (lambda: torch_npu.npu_roi_align(X), "not modelled"),
         (lambda: torch.npu.NPUGraph(), "not modelled"),
-        (lambda: torch.distributed.init_process_group("hccl"), "HCCL"),
     ],
 )
 def test_failures_show(program, message):

@@ -191,8 +191,3 @@ def test_patch_profiler():
     with torch.autograd.profiler.profile(use_device="npu") as profile:
         torch.ones(2).npu().cos()
     assert "aten::cos" in [event.name for event in profile.function_events]
-
-
-def test_patch_hccl():
-    with pytest.raises(RuntimeError, match="HCCL"):
-        torch.distributed.init_process_group("hccl")

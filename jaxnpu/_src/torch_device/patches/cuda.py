@@ -32,6 +32,26 @@ def on_npu(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return original(*map(_renamed, args), **{name: _renamed(value) for name, value in kwargs.items()})
 
 
+def on_hccl(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Serves the functions that make a group. Their back end may be a list, as "cpu:gloo,cuda:nccl" is."""
+
+    def renamed(value: Any) -> Any:
+        # An address, as in "file:///jobs/nccl", is no back end.
+        is_backend = isinstance(value, str) and "nccl" in value and "://" not in value
+        return value.replace("nccl", "hccl").replace("cuda", "npu") if is_backend else value
+
+    if "backend" in kwargs:
+        kwargs["backend"] = renamed(kwargs["backend"])
+    return on_npu(original, *map(renamed, args), **kwargs)
+
+
+def with_device_ids(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Serves DDP, which takes a list of devices."""
+    if kwargs.get("device_ids"):
+        kwargs["device_ids"] = [_renamed(each) for each in kwargs["device_ids"]]
+    return on_npu(original, *args, **kwargs)
+
+
 def to_npu(original: Callable[..., Any], moved: Any, *args: Any, **kwargs: Any) -> Any:
     """Serves `Tensor.cuda` and `Module.cuda`."""
     return on_npu(moved.npu, *args, **kwargs)

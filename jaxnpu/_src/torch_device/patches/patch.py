@@ -81,7 +81,7 @@ def _change(owner: Any, name: str, value: Any) -> None:
     new = around(original, value.function)
 
     # These parts of PyTorch know functions by identity.
-    if original in factories:
+    if is_operator and original in factories:
         factories.add(new)
     script_name = _builtins._find_builtin(original) if is_operator else None
     if script_name:

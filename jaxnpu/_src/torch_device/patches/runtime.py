@@ -63,9 +63,3 @@ def _tile(weights: list[torch.Tensor | None], format: Format) -> None:
 def foreach_devices(original: Original) -> list[str]:
     has_foreach = chip_spec(SETTINGS.chip).aclnn_cast
     return [name for name in original() if name != "npu" or has_foreach]
-
-
-def without_hccl(original: Original, backend: object = None, *args: Any, **kwargs: Any) -> Any:
-    if "hccl" in str(backend).lower():
-        raise NotImplementedError("HCCL is not modelled: there is one npu device, in one process")
-    return original(backend, *args, **kwargs)

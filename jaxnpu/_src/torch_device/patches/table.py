@@ -1,7 +1,17 @@
 """Every change that the device makes to PyTorch's Python names, with its reason."""
 
 from jaxnpu._src.torch_device import generators
-from jaxnpu._src.torch_device.patches import compiling, cuda, indices, pinning, runtime, spreading, storages
+from jaxnpu._src.torch_device.hccl.backend import ProcessGroupHCCL, is_hccl_available
+from jaxnpu._src.torch_device.patches import (
+    compiling,
+    cuda,
+    distributed,
+    indices,
+    pinning,
+    runtime,
+    spreading,
+    storages,
+)
 from jaxnpu._src.torch_device.patches.patch import Patch, When, wrapped
 from jaxnpu._src.torch_device.standin import amp, device, profiler, streams
 
@@ -15,6 +25,8 @@ _FACTORIES = (
     *(f"torch.{name}_window" for name in ("hann", "hamming")),
     *(f"torch.Tensor.new_{name}" for name in ("empty", "zeros", "ones", "full", "tensor", "empty_strided")),
 )
+_GROUP = "torch.distributed.ProcessGroup"
+_DDP = "torch.nn.parallel.DistributedDataParallel"
 
 PATCHES = (
     # Memory
@@ -155,8 +167,31 @@ PATCHES = (
     # Several processes
     Patch(
         "hccl",
-        "PyTorch would call the back end unknown",
-        wrapped(runtime.without_hccl, "torch.distributed.init_process_group"),
+        "C++ drops the half of a back end that is written in Python, and takes gloo for a group's default",
+        wrapped(distributed.register_backend, f"{_GROUP}._register_backend"),
+    ),
+    Patch(
+        "is_hccl_available",
+        "torch_npu adds it",
+        {"torch.distributed.is_hccl_available": is_hccl_available},
+    ),
+    Patch(
+        "wait_timeout",
+        "the only work that Python can make for a collective refuses a timeout, even when it is over",
+        wrapped(distributed.wait, "torch.distributed.Work.wait"),
+    ),
+    Patch(
+        "coalescing",
+        "HCCL can coalesce the calls of a block, and gloo, which carries its bytes here, cannot",
+        {
+            **wrapped(distributed.start_coalescing, f"{_GROUP}._start_coalescing"),
+            **wrapped(distributed.end_coalescing, f"{_GROUP}._end_coalescing"),
+        },
+    ),
+    Patch(
+        "ddp_pinning",
+        "to find unused parameters, DDP asks for pinned memory in C++",
+        wrapped(distributed.pinning_for_ddp, f"{_DDP}.__init__", f"{_DDP}._set_static_graph"),
     ),
     # Programs for CUDA
     Patch(
@@ -188,6 +223,28 @@ PATCHES = (
             **wrapped(cuda.to_npu, "torch.Tensor.cuda", "torch.nn.Module.cuda"),
             "torch.Tensor.is_cuda": cuda.is_cuda,
             "torch.TypedStorage.is_cuda": cuda.storage_is_cuda,
+        },
+        When.TRANSFER,
+    ),
+    Patch(
+        "cuda_distributed",
+        "`transfer_to_npu` reads NCCL as HCCL, and CUDA as the npu device in DDP, FSDP and device meshes",
+        {
+            **wrapped(
+                cuda.on_hccl,
+                "torch.distributed.init_process_group",
+                "torch.distributed.distributed_c10d._new_group_with_tag",
+            ),
+            **wrapped(cuda.with_device_ids, f"{_DDP}.__init__"),
+            **wrapped(
+                cuda.on_npu,
+                f"{_GROUP}._get_backend",
+                "torch.distributed.device_mesh:DeviceMesh.__init__",
+                "torch.distributed.fsdp:FullyShardedDataParallel.__init__",
+                "torch.distributed.pipelining:PipelineStage.__init__",
+            ),
+            "torch.distributed.is_nccl_available": is_hccl_available,
+            "torch.distributed.ProcessGroupNCCL": ProcessGroupHCCL,
         },
         When.TRANSFER,
     ),

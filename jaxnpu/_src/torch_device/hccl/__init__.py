@@ -1,0 +1,1 @@
+"""HCCL, Ascend's library of collectives. Gloo carries the bytes; the checks and the arithmetic are here."""
