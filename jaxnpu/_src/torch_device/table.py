@@ -6,7 +6,7 @@ import importlib
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from jaxnpu._src.torch_device import composites, dropout, gelu, internals, kernels, packing
+from jaxnpu._src.torch_device import composites, dropout, gelu, internals, kernels, packing, sync_norm
 from jaxnpu._src.torch_device.fallback import run_on_cpu
 from jaxnpu._src.torch_device.internals import Kernel
 
@@ -137,6 +137,12 @@ KERNELS = (
     _gelu("gelu_"),
     _gelu("gelu.out"),
     _gelu("gelu_backward"),
+    # Not modelled, and with no CPU kernel. The report counts their steps
+    Row("batch_norm_stats", sync_norm.stats, is_counted=False),
+    Row("batch_norm_gather_stats_with_counts", sync_norm.gather_stats, is_counted=False),
+    Row("batch_norm_elemt", sync_norm.normalise, is_counted=False),
+    Row("batch_norm_backward_reduce", sync_norm.backward_sums, is_counted=False),
+    Row("batch_norm_backward_elemt", sync_norm.backward_input, is_counted=False),
     # Not modelled, but faster than PyTorch's own steps
     Row(
         "scaled_dot_product_attention",
