@@ -225,7 +225,9 @@ def test_specs_from_types_and_one_mesh_axis_at_a_time():
 
 
 def test_a_result_can_be_left_unreduced():
-    partial_sums = npu.shard_map(lambda w: w, out_specs=P("a", unreduced={"b"}))
+    partial_sums = npu.shard_map(
+        lambda w: jax.lax.pcast(w, "b", to="unreduced"), out_specs=P("a", unreduced={"b"})
+    )
     with jax.set_mesh(EXPLICIT):
         w = npu.device_put(tiled((32, 32)), P("a", "b"))
         total = jax.jit(lambda w: jax.reshard(partial_sums(w), P()))(w)
