@@ -1,9 +1,8 @@
-"""SmolLM2 decoding on three devices, with tiled and with plain weights. It downloads 270 MB."""
+"""SmolLM2 decoding on three devices, with tiled and with plain weights and cache. It downloads 270 MB."""
 
 import collections
 import re
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -20,10 +19,11 @@ COLLECTIVE = r" (all-\w+(?:-all)?|collective-\w+|reduce-scatter)(?:-start)?\("
 
 
 def decoding_step(
-    mesh: Mesh, config: Config, weights: Weights, prompts: list[list[int]]
+    mesh: Mesh, config: Config, weights: Weights, prompts: list[list[int]], *, is_tiled: bool
 ) -> tuple[Callable[[], None], str]:
     """One step for each sequence's last token, and the collectives in its compiled program."""
-    cache, pages = smollm2.new_cache(config, np.float32, len(prompts), max(map(len, prompts)) + STEPS)
+    longest = max(map(len, prompts)) + STEPS
+    cache, pages = smollm2.new_cache(config, np.float32, len(prompts), longest, tiled=is_tiled)
     cache = smollm2_parallel.put(cache, smollm2_parallel.CACHE_SPEC, mesh)
     batch = smollm2.as_batch(prompts, [1] * len(prompts), pages)
     step = smollm2_parallel.forward.lower(mesh, config, weights, cache, batch, batch.ends - 1).compile()
@@ -34,13 +34,6 @@ def decoding_step(
 
     counts = collections.Counter(re.findall(COLLECTIVE, step.as_text()))
     return run, ", ".join(f"{count} {kind}" for kind, count in counts.items())
-
-
-def as_plain(weights: Weights, mesh: Mesh) -> Any:
-    """The same split of the same values, in no tiles."""
-    plain = npu.tree.to_arrays(weights)
-    plain = plain._replace(embedding=npu.tensor(plain.embedding))  # the model indexes it as a tensor
-    return smollm2_parallel.put(plain, smollm2_parallel.WEIGHT_SPECS, mesh)
 
 
 def main() -> None:
@@ -55,18 +48,20 @@ def main() -> None:
     expected = np.array(smollm2.generate(config, whole, prompts, STEPS))
 
     tiled = smollm2_parallel.split_weights(config, whole, mesh)
-    sides = {"FRACTAL_NZ": tiled, "Plain": as_plain(tiled, mesh)}
+    plain = smollm2_parallel.put(npu.tree.to_arrays(tiled), smollm2_parallel.WEIGHT_SPECS, mesh)
+    sides = {"FRACTAL_NZ": tiled, "Plain": plain}
     agreeing = {}
     runs = {}
     collectives = {}
     for name, weights in sides.items():
-        tokens = smollm2_parallel.generate(mesh, config, weights, prompts, STEPS)
+        is_tiled = weights is tiled
+        tokens = smollm2_parallel.generate(mesh, config, weights, prompts, STEPS, tiled_cache=is_tiled)
         agreeing[name] = f"{np.count_nonzero(tokens == expected)} of {expected.size}"
-        runs[name], collectives[name] = decoding_step(mesh, config, weights, prompts)
+        runs[name], collectives[name] = decoding_step(mesh, config, weights, prompts, is_tiled=is_tiled)
 
     times = medians(runs)
     print_table(
-        ["Weights, on 3 devices", "Tokens as on one", "Collectives (a layer's)", "ms a step", "Over plain"],
+        ["On 3 devices", "Tokens as on one", "Collectives (a layer's)", "ms a step", "Over plain"],
         (
             [name, agreeing[name], collectives[name], f"{time * 1e3:.0f}", f"{time / times['Plain']:.2f}"]
             for name, time in times.items()

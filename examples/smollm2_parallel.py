@@ -33,7 +33,7 @@ LAYER_SPECS = Layer(
     attention_norm=P(), qkv=BY_OUTPUTS, out=BY_INPUTS, mlp_norm=P(), gate_and_up=BY_OUTPUTS, down=BY_INPUTS
 )
 WEIGHT_SPECS = Weights(embedding=P(), layers=LAYER_SPECS, final_norm=P())
-CACHE_SPEC = P(None, None, AXIS)  # by heads
+CACHE_SPEC = P(None, None, AXIS)  # by heads, whether it is tiled or plain
 
 
 def make_mesh(devices: int) -> Mesh:
@@ -85,7 +85,13 @@ def forward(
 
 
 def generate(
-    mesh: Mesh, config: Config, weights: Weights, prompts: list[list[int]], steps: int
+    mesh: Mesh,
+    config: Config,
+    weights: Weights,
+    prompts: list[list[int]],
+    steps: int,
+    *,
+    tiled_cache: bool = True,
 ) -> list[list[int]]:
     """Does what `smollm2.generate` does, with the weights of `split_weights`."""
 
@@ -93,7 +99,7 @@ def generate(
         cache = put(cache, CACHE_SPEC, mesh)  # only the first step's is not there yet
         return forward(mesh, config, weights, cache, *inputs)
 
-    return smollm2.generate(config, weights, prompts, steps, forward=step)
+    return smollm2.generate(config, weights, prompts, steps, forward=step, tiled_cache=tiled_cache)
 
 
 def main(questions: Sequence[str]) -> None:

@@ -37,7 +37,7 @@ def random_model(key_heads):
 
 def first_inputs(config):
     """An empty cache, the batch of the prompts, and the tokens whose logits are wanted."""
-    cache, pages = smollm2.new_cache(config, np.float32, len(PROMPTS), 16)
+    cache, pages = smollm2.new_cache(config, np.float32, len(PROMPTS), 16, tiled=True)
     batch = smollm2.as_batch(PROMPTS, [len(prompt) for prompt in PROMPTS], pages)
     return cache, batch, batch.ends - 1
 
