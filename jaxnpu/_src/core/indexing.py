@@ -140,12 +140,16 @@ def _selection(
 ) -> Selection:
     """Checks the arrays of an index against a view of `shape`, and gives them one integer type."""
     dtype = index_dtype(math.prod(shape), "indexing with arrays")
+    has_window = any(isinstance(entry, Window) for entry in entries.values())
+    reads_as_jax = has_window and not writes and bounds.mode is None and bounds.fill_value is None
+    used_bounds = bounds._replace(mode="clip") if reads_as_jax else bounds
+
     indices: list[Any] = [None] * len(shape)
     for axis, entry in entries.items():
         if isinstance(entry, Window):
             reach = shape[axis] + entry.size * entry.step  # from further away, it cannot touch the axis
             window = entry._replace(start=_converted(entry.start, reach, dtype))
-            indices[axis] = _settled(window, shape[axis], bounds, writes=writes)
+            indices[axis] = _settled(window, shape[axis], used_bounds, writes=writes)
         else:
             _check_fits(entry, shape[axis], bounds)
             indices[axis] = _converted(entry.array, shape[axis], dtype)
@@ -155,17 +159,13 @@ def _selection(
         np.broadcast_shapes(*shapes)
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
-    has_steps = any(isinstance(entry, Window) and entry.step != 1 for entry in entries.values())
-    if has_steps and bounds.mode is None and not writes:  # JAX then clamps each position by itself
-        bounds = bounds._replace(mode="clip")
-    return Selection(tuple(indices), bounds)
+    return Selection(tuple(indices), used_bounds)
 
 
 def _settled(window: Window, size: int, bounds: Bounds, *, writes: bool) -> Window:
     """Moves a window on an axis of `size` to where JAX would take it, or past the end if nowhere.
 
-    A read clamps it unless the mode is "fill", and a write drops it unless the mode is "clip". A negative
-    start counts from the end. JAX 0.10 forgets that in writes and beside arrays, and later versions do not.
+    A negative start counts from the end. JAX 0.10 forgets that in writes and beside arrays; 0.12 does not.
     """
     if window.size > size:
         raise IndexError(f"jax.ds of size {window.size} does not fit an axis of size {size}")
@@ -175,7 +175,7 @@ def _settled(window: Window, size: int, bounds: Bounds, *, writes: bool) -> Wind
     library = np if isinstance(start, np.ndarray) else jnp
     if bounds.wrap_negative_indices:
         start = library.where(start < 0, start + size, start)
-    if bounds.clips(writes=writes) or (bounds.mode is None and not writes):
+    if bounds.clips(writes=writes):
         return window._replace(start=library.clip(start, 0, size - window.size))
     return window._replace(start=library.where(start < 0, size, start))
 

@@ -118,8 +118,13 @@ def _read(
 ) -> jax.Array:
     def read(data: jax.Array, fill: jax.Array, places: _Places) -> jax.Array:
         values = _values(patches, data, places)
-        kept = lax.broadcast_in_dim(places.kept, values.shape, [0])
-        return apply_steps(patches.arranging.inverse(), jnp.where(kept, values, fill))
+        if not rules.clip:
+            # A scatter, and not a select, which XLA counts as enough work to wake another thread for.
+            missed = jnp.where(places.kept, patches.count, lax.iota(np.int32, patches.count))
+            values = values.at[missed].set(
+                fill, mode="drop", unique_indices=True, wrap_negative_indices=False
+            )
+        return apply_steps(patches.arranging.inverse(), values)
 
     return moved(read, data, fill, where=_locate(patches, rules, offset, arrays))
 
