@@ -96,6 +96,7 @@ def test_patch_cuda_tools(evaluated):
     assert evaluated("torch._utils._get_available_device_type()") == "'npu'"
 
 
+@pytest.mark.slow
 def test_patch_cuda_distributed(evaluated):
     dist = "torch.distributed"
     job = f"store={dist}.HashStore(), rank=0, world_size=1, device_id=torch.device('cuda', 0)"

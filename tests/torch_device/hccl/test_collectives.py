@@ -246,6 +246,7 @@ def test_objects(rank):
         assert mine == ["hello"]
 
 
+@pytest.mark.slow
 def test_functional_collectives(rank):
     from torch.distributed import _functional_collectives as functional
 

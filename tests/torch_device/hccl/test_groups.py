@@ -147,6 +147,13 @@ def test_a_chain_of_waits_behind_a_slow_rank_is_no_deadlock(rank_of_three):
     assert counted() == 3
 
 
+def test_a_job_may_end_as_soon_as_it_has_begun(rank, store_file):
+    for job in range(10):
+        join(rank, 2, store_file.with_name(f"store{job}"))
+        assert dist.get_world_size() == 2
+        dist.destroy_process_group()
+
+
 def test_a_rank_that_leaves_early(rank):
     if rank == 1:
         dist.destroy_process_group()
@@ -155,8 +162,10 @@ def test_a_rank_that_leaves_early(rank):
         counted()
 
 
+@pytest.mark.slow
 def test_a_rank_that_never_comes(rank):
-    brief = dist.new_group(timeout=timedelta(seconds=3))
+    counted()  # so that both are there to make the group in time
+    brief = dist.new_group(timeout=timedelta(seconds=5))
     judges = dist.new_group(backend="gloo")
     if rank == 0:
         with pytest.raises(dist.DistBackendError, match="timeout"):
@@ -171,7 +180,8 @@ def die_or_wait(rank, call):
     dist.recv(ones(), 1) if call == "recv" else counted()
 
 
-@pytest.mark.parametrize("call", ["all_reduce", pytest.param("recv", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["all_reduce", "recv"])
 def test_a_rank_that_dies(ranks, store_file, call):
     outcomes = ranks.run(die_or_wait, [{"rank": rank, "call": call} for rank in range(2)], store_file)
     ranks.stop()

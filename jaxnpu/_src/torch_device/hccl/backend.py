@@ -11,7 +11,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from jaxnpu._src.torch_device.hccl import internals, rules
+from jaxnpu._src.torch_device.hccl import collectives, internals, rules
 from jaxnpu._src.torch_device.hccl.deadlocks import Watch
 from jaxnpu._src.torch_device.hccl.links import Link, Membership
 from jaxnpu._src.torch_device.hccl.point_to_point import Post
@@ -52,6 +52,8 @@ class ProcessGroupHCCL(dist.ProcessGroupGloo):
         self._options = options
         self.link = Link(self, membership)
         self.post = Post(self.link)
+        # Or a rank that left at once would fail one that is still connecting.
+        collectives.barrier(self.link)
         _UNATTACHED.add(self)
 
     @property
