@@ -14,7 +14,7 @@ DDP = nn.parallel.DistributedDataParallel
 
 
 def network():
-    """Its sizes do not divide evenly between the ranks."""
+    """The rows of its last layer do not divide evenly between the ranks."""
     return nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, 3))
 
 
@@ -39,6 +39,7 @@ def whole(model):
     return {name: t.full_tensor() for name, t in model.state_dict().items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["hccl", None, "cpu:gloo,npu:hccl"])
 def test_ddp(rank, store_file, backend):
     join(rank, 2, store_file, backend)
@@ -49,6 +50,7 @@ def test_ddp(rank, store_file, backend):
     assert_trained_alike(model.state_dict(), reference, batches)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hook", "atol"), [("allreduce_hook", 1e-6), ("fp16_compress_hook", 2e-3)])
 def test_ddp_with_a_hook(rank, hook, atol):
     from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
@@ -61,6 +63,7 @@ def test_ddp_with_a_hook(rank, hook, atol):
     assert_trained_alike(model.module.state_dict(), reference, batches, atol=atol, rtol=0)
 
 
+@pytest.mark.slow
 def test_ddp_accumulates_without_sync(rank):
     reference = network()
     batches = torch.randn(2, 8, 5)
@@ -77,6 +80,7 @@ class Branches(nn.ModuleList):
         return self[branch](x).sum()
 
 
+@pytest.mark.slow
 def test_patch_ddp_pinning(rank):
     reference = Branches(nn.Linear(5, 2) for _ in range(3))
     x = torch.randn(4, 5)
@@ -129,6 +133,27 @@ def test_fsdp_1(rank, use_orig_params):
     )
     train(model, share(batches, rank))
     assert_trained_alike(model.state_dict(), reference, batches)
+
+
+@pytest.mark.slow
+def test_patch_sharded_scaler(rank):
+    from torch.distributed.fsdp import FullyShardedDataParallel
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    reference = network()
+    batches = torch.randn(3, 8, 5)
+    model = FullyShardedDataParallel(copy.deepcopy(reference), device_id=rank)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    scaler = ShardedGradScaler(init_scale=8.0)
+    for step, batch in enumerate(share(batches, rank)):
+        optimizer.zero_grad()
+        scaler.scale((model(batch) - 1).square().mean()).backward()
+        if step == 0 and rank == 1:  # only this rank's shard overflows
+            next(model.parameters()).grad[0] = torch.inf
+        scaler.step(optimizer)
+        scaler.update()
+    assert scaler.get_scale() == 4
+    assert_trained_alike(model.state_dict(), reference, batches[1:])
 
 
 def sharded(reference, **options):

@@ -1,4 +1,4 @@
-"""The wrappers around `torch.distributed` and DDP."""
+"""The wrappers around `torch.distributed`, DDP and FSDP."""
 
 import functools
 import warnings
@@ -47,6 +47,10 @@ def end_coalescing(original: Original, group: dist.ProcessGroup, device_type: to
     works = post.batch or []
     post.batch = None
     return point_to_point.together(works)
+
+
+def scaler_on_npu(original: Original, scaler: object, device: str = "npu", *args: Any, **kwargs: Any) -> None:
+    original(scaler, device, *args, **kwargs)
 
 
 def pinning_for_ddp(original: Original, model: Any, *args: Any, **kwargs: Any) -> None:

@@ -193,6 +193,13 @@ PATCHES = (
         "to find unused parameters, DDP asks for pinned memory in C++",
         wrapped(distributed.pinning_for_ddp, f"{_DDP}.__init__", f"{_DDP}._set_static_graph"),
     ),
+    Patch(
+        "sharded_scaler",
+        "FSDP's scaler would look for CUDA and turn itself off, so torch_npu gives it the npu device",
+        wrapped(
+            distributed.scaler_on_npu, "torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__"
+        ),
+    ),
     # Programs for CUDA
     Patch(
         "cuda_arguments",
