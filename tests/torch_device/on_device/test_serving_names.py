@@ -15,6 +15,13 @@ def test_get_soc_version_is_the_chips(request):
     assert torch_npu.npu.get_soc_version() == expected
 
 
+@pytest.mark.chips("310P")
+def test_top_k_top_p_runs_on_the_310p_with_a_warning():
+    with pytest.warns(UserWarning, match="no kernel of npu_top_k_top_p for the 310P"):
+        kept = torch_npu.npu_top_k_top_p(torch.tensor([[1.0, 2.0]]).npu(), k=torch.tensor([1]).int().npu())
+    assert kept.tolist() == [[-torch.inf, 2]]
+
+
 def test_each_chip_of_a_family_has_its_own_number():
     names = ["Ascend910A", "Ascend310P7", "Ascend910B3", "Ascend910B4-1", "Ascend310B1", "Ascend910_9362"]
     assert [soc_version(name) for name in names] == [102, 205, 223, 225, 240, 255]

@@ -1,4 +1,4 @@
-"""What only the device has of attention for inference: checks, the forms with `out=`, and workspaces."""
+"""What only the device has of the operators for inference: checks, the forms with `out=`, and workspaces."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,7 @@ from jaxnpu._src.torch_device.aliases import write
 from jaxnpu._src.torch_device.fused.rows import Arguments
 from jaxnpu._src.torch_device.fused.spellings import with_parameters_of
 from jaxnpu._src.torch_device.memory import placement_of
+from jaxnpu._src.torch_device.record import warn
 from jaxnpu._src.torch_device.settings import SETTINGS
 
 _OUT_NAMES = ("attention_out", "softmax_lse")
@@ -34,6 +35,12 @@ def check_mask_is_plain(arguments: Arguments) -> None:
     descriptor = placement_of(arguments["mask"]).descriptor
     if descriptor.is_internal:
         raise ValueError(f"mask must be in ND, got {descriptor.format.name}; pass npu_format_cast(mask, 2)")
+
+
+def warn_on_310p(arguments: Arguments) -> None:
+    """The sources disagree about `npu_top_k_top_p`: a server calls it on that chip all the same."""
+    if SETTINGS.chip.name == "310P":
+        warn("CANN lists no kernel of npu_top_k_top_p for the 310P, so a card may refuse it")
 
 
 def with_out(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -121,7 +121,7 @@ FUSED = (
     Fused(ops.transpose_batchmatmul),
     Fused(ops.matmul_add_fp32, "_npu_matmul_add_fp32", chips=("910B", "910_93")),
     # Sampling
-    Fused(ops.top_k_top_p, chips=("910B", "910_93", "950")),
+    Fused(ops.top_k_top_p, chips=("310P", "910B", "910_93", "950"), prepare=inference.warn_on_310p),
     # Experts
     Fused(ops.moe_gating_top_k_softmax),
     Fused(ops.moe_gating_top_k, differentiable=(0,)),
