@@ -6,7 +6,7 @@ and the command line start without JAX.
 
 import lazy_loader as _lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __getattr__, _, _names = _lazy_loader.attach_stub(__name__, __file__)
 # Without the submodules, so that `import *` does not hide Python's own `random` and `typing`.
