@@ -29,3 +29,8 @@ def test_only_the_optional_rule_for_checkify_names_jaxs_private_modules():
     private = re.compile(r"\bjax\._src\b|\bfrom jax import .*\b_src\b")
     files = [file for file in SOURCE.parent.rglob("*.py") if private.search(file.read_text())]
     assert files == [SOURCE / "rnn/reporting.py"]
+
+
+def test_the_package_names_no_library_that_runs_on_the_device():
+    named = re.compile(r"vllm|\btransformers\b", re.IGNORECASE)
+    assert not [file.name for file in SOURCE.parent.rglob("*.py") if named.search(file.read_text())]

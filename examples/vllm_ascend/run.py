@@ -28,13 +28,11 @@ class Setting(NamedTuple):
       chip: the chip that jaxnpu models.
       arguments: those of generate.py.
       operators: the fused operators that must have run.
-      refusals: what the device does with a call that the card would refuse.
     """
 
     chip: str
     arguments: tuple[str, ...]
     operators: tuple[str, ...]
-    refusals: str = "warn"
 
 
 ON_910B = ("npu_rms_norm", "npu_swiglu", "npu_scatter_pa_kv_cache", "npu_fused_infer_attention_score")
@@ -50,7 +48,7 @@ SETTINGS = {
     "910B": Setting("910B", ("--dtype", "float16", "--tiled-weights"), (*ON_910B, "npu_format_cast")),
     "310P": Setting("310P", ("--dtype", "float16", "--long"), (*ON_310P, "npu_format_cast")),
     # A card has no float32 attention. Without narrow roundings, though, the tokens are a sharper check.
-    "910B-float32": Setting("910B", ("--dtype", "float32", "--long"), ON_910B, refusals="ignore"),
+    "910B-float32": Setting("910B", ("--dtype", "float32", "--long"), ON_910B),
 }
 
 
@@ -112,7 +110,7 @@ def server_variables(python: Path, scratch: Path) -> dict[str, str]:
 def serve(python: Path, model: str, setting: Setting, scratch: Path) -> bool:
     """Whether the tokens were the right ones, and each of the setting's operators ran."""
     report = scratch / "report.json"
-    launcher = [python, "-m", "jaxnpu", "run", "--chip", setting.chip, "--refusals", setting.refusals]
+    launcher = [python, "-m", "jaxnpu", "run", "--chip", setting.chip]
     launcher += ["--memory", "1GiB", "--report", report]  # the server claims most of the memory
     command = [*launcher, HERE / "generate.py", model, *setting.arguments]
     if subprocess.run(command, cwd=scratch, env=server_variables(python, scratch)).returncode:

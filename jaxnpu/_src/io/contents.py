@@ -17,7 +17,7 @@ from jaxnpu._src.placement.descriptor import AnyPlacement
 
 _T = TypeVar("_T")
 
-FROM_PYTORCH = {"format": "pt"}  # the metadata by which transformers knows PyTorch's weights
+FROM_PYTORCH = {"format": "pt"}  # the metadata by which Hugging Face's loaders know PyTorch's weights
 MOST_NAMED = 8  # items in one message
 _MOST_EXPANSION = 1 << 30  # bytes by which the values of a view may exceed its storage
 

@@ -161,24 +161,21 @@ def test_a_tiled_cache_is_read_where_it_lies(internal_formats):
     assert torch.equal(tiled[-1], plain[-1])
 
 
-@pytest.mark.parametrize(
-    "program",
-    [
-        lambda: torch_npu.npu_fused_infer_attention_score(*qkv(1, 4, 8, dtype=torch.float32)),
-        lambda: torch_npu.npu_fused_infer_attention_score_v2(*qkv(1, 4, 8, dtype=torch.float32)),
-        lambda: torch_npu._npu_paged_attention(*paged_arguments(torch.float32)),
-    ],
-)
-def test_inference_refuses_float32(program):
+def test_paged_attention_refuses_float32():
     with pytest.raises(RuntimeError, match="float16 or bfloat16, got float32"):
-        program()
+        torch_npu._npu_paged_attention(*paged_arguments(torch.float32))
 
 
-def test_float32_is_computed_while_refusals_are_ignored(reinstall):
-    reinstall(refusals="ignore")
+@pytest.mark.parametrize("name", ["npu_fused_infer_attention_score", "npu_fused_infer_attention_score_v2"])
+def test_inference_in_float32_is_a_refusal_like_any_other(name, reinstall):
+    attend = getattr(torch_npu, name)
     inputs = qkv(1, 4, 8, dtype=torch.float32)
-    out, _ = torch_npu.npu_fused_infer_attention_score(*inputs)
+    with pytest.warns(UserWarning, match=r"would refuse this call.*float32"):
+        out, _ = attend(*inputs)
     torch.testing.assert_close(out.cpu(), scaled_dot_product_attention(*(x.cpu() for x in inputs), scale=1))
+    reinstall(refusals="error")
+    with pytest.raises(RuntimeError, match=r"would refuse this call.*float32"):
+        attend(*inputs)
 
 
 def test_attention_update_gives_no_lse_unless_asked():

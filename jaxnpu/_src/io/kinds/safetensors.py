@@ -58,7 +58,7 @@ def open_safetensors(path: Path, told: Description) -> Contents:
             length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
             entries = json.loads(file.read(length))
             data_start = file.tell()
-        # transformers takes a file without metadata for PyTorch's, but wants to be told once there is any.
+        # Model loaders take a file without metadata for PyTorch's, but want to be told once there is any.
         metadata = entries.pop("__metadata__", None) or dict(FROM_PYTORCH)
         records = _pop_records(metadata)
         unknown = records.keys() - entries.keys()

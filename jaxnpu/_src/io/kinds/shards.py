@@ -1,4 +1,4 @@
-"""Checkpoints that are split over several files, as transformers saves them.
+"""Checkpoints that are split over several files, as on the Hugging Face Hub.
 
     model.safetensors.index.json        {"weight_map": {the name of a tensor: the name of its shard}}
     model-00001-of-00002.safetensors

@@ -20,8 +20,8 @@ _OUT_NAMES = ("attention_out", "softmax_lse")
 
 
 def refuse_float32(arguments: Arguments) -> None:
-    """The functions take it, but no kernel does. A program that ignores refusals gets their result."""
-    if SETTINGS.asks and arguments["query"].dtype == torch.float32:
+    """The function takes it, but ATB's kernel does not."""
+    if arguments["query"].dtype == torch.float32:
         raise TypeError("query must be float16 or bfloat16, got float32")
 
 

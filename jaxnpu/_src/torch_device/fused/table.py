@@ -12,14 +12,8 @@ def _with_out_and_workspace(function: Callable[..., Any]) -> tuple[Fused, ...]:
     """The three rows of one spelling of `fused_infer_attention_score`."""
     name = f"npu_{function.__name__}"
     return (
-        Fused(function, symbolic=True, prepare=inference.refuse_float32),
-        Fused(
-            inference.with_out(function),
-            f"{name}.out",
-            symbolic=True,
-            prepare=inference.refuse_float32,
-            finish=inference.write_out,
-        ),
+        Fused(function, symbolic=True),
+        Fused(inference.with_out(function), f"{name}.out", symbolic=True, finish=inference.write_out),
         Fused(inference.workspace_of(function), f"_{name}_get_max_workspace", namespace="npu", symbolic=True),
     )
 
