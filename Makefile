@@ -15,6 +15,9 @@ ACROSS_VERSIONS := jaxnpu tests/test_every_call.py tests/core/test_trees.py test
 # What depends most on the machine code that XLA makes. Every test marked usual_compiler is among these.
 EXACT_BITS := tests/random tests/formats tests/quant tests/core/test_storage.py tests/ops/test_packing.py
 
+BENCHMARKS := tensors indexing host lstm random_numbers quantised ops decoding tensor_parallel torch_device \
+	last_release files
+
 .PHONY: demo test test-slow test-newest test-lowest test-torch test-release lint site bench docs
 
 demo: .venv/.has-base
@@ -66,7 +69,7 @@ lint: .venv/.has-lint
 
 # Prints the figures of docs/performance.md. Run nothing else meanwhile.
 bench: .venv/.has-test
-	for name in tensors indexing host lstm random_numbers quantised ops decoding tensor_parallel torch_device files; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 site: .venv/.has-site
 	$(BIN)/mkdocs build
