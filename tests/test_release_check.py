@@ -31,6 +31,10 @@ def test_each_failure_needs_its_line_in_the_manual():
     outcomes.ran = {"passes", "fails"}
     outcomes.failed = {"fails"}
     assert problems(outcomes, {"fails": "now halves"}, "| `multiply` now halves |") == []
+    of_cases = Outcomes()
+    of_cases.ran = {"some[0]", "some[1]"}
+    of_cases.failed = {"some[1]"}
+    assert problems(of_cases, {"some": "halves"}, "halves") == []
     assert problems(outcomes, {}, "") == ["fails fails, and is not listed as corrected"]
     assert problems(outcomes, {"fails": "now halves", "passes": "other"}, "other") == [
         "docs/upgrading.md does not say 'now halves', for fails",

@@ -92,9 +92,18 @@ class Outcomes:
 
 
 def problems(outcomes: Outcomes, corrected: Mapping[str, str], upgrading: str) -> list[str]:
-    """What stands against a release. `corrected` has a quotation from `upgrading` for each test's id."""
-    found = [f"{test} fails, and is not listed as corrected" for test in outcomes.failed - corrected.keys()]
-    passed = outcomes.ran - outcomes.failed
+    """What stands against a release. `corrected` has a quotation from `upgrading` for each test's id.
+
+    An id without its parameters stands for all cases of that test.
+    """
+
+    def as_listed(test: str) -> str:
+        function, _, _ = test.partition("[")
+        return function if function in corrected else test
+
+    failed = set(map(as_listed, outcomes.failed))
+    found = [f"{test} fails, and is not listed as corrected" for test in failed - corrected.keys()]
+    passed = set(map(as_listed, outcomes.ran)) - failed
     found += [f"{test} is listed as corrected, but passes" for test in passed & corrected.keys()]
     found += [
         f"docs/upgrading.md does not say {line!r}, for {test}"

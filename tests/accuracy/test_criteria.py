@@ -55,10 +55,9 @@ def test_small_absolute_errors_pass_only_where_the_criterion_says_so():
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_zeros_nan_and_infinity(criterion):
     special = np.float32([0, np.nan, np.inf, -np.inf, *[1] * 100000])
-    for same in (special, np.zeros(5), np.zeros((0, 3))):
+    for same in (special, np.zeros(5), np.zeros((0, 3)), np.float32(np.nan)):
         report = npu.compare(same, same, criterion)
         assert (report.passed, report.max_rel_error, report.diagnosis) == (True, 0, None)
-    assert npu.compare(np.float32(np.nan), np.float32(np.nan), criterion)
     for at, value in ((0, np.nan), (1, 0), (2, -np.inf), (3, 1), (4, np.inf)):
         report = npu.compare(
             np.where(np.arange(special.size) == at, value, special).astype("f4"), special, criterion
@@ -84,7 +83,8 @@ def test_figures_say_what_they_leave_out():
     assert "leave out" not in str(npu.compare([3.0, 5.0], [3.0, 4.0]))
 
     report = npu.compare(np.full(3, np.nan), [1.0, 2.0, 3.0])
-    assert {report.max_abs_error, report.max_rel_error, report.mean_rel_error, report.cosine} == {None}
+    assert np.isnan([report.max_abs_error, report.max_rel_error, report.mean_rel_error]).all()
+    assert report.cosine is None
     assert "errors: not measured" in str(report)
     assert "cosine" not in str(report)
 

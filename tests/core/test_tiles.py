@@ -167,3 +167,15 @@ def test_no_scratch_of_the_tensors_size(case, dtype):
     t = jax.eval_shape(lambda: npu.zeros(shape, dtype, format=format))
     memory = jax.jit(work, donate_argnums=0).lower(t, np.arange(8)).compile().memory_analysis()
     assert memory.temp_size_in_bytes < t.nbytes / 8
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_one_small_read_or_write_needs_less_still(dtype):
+    t = jax.eval_shape(lambda: npu.zeros((4096, 1024), dtype, format="NZ"))
+    for work in (
+        lambda t, rows: (t, t[rows]),
+        lambda t, rows: t.at[rows].set(1),
+        lambda t, _: t.at[5:13, 9:109].set(1),
+    ):
+        memory = jax.jit(work, donate_argnums=0).lower(t, np.arange(8)).compile().memory_analysis()
+        assert memory.temp_size_in_bytes < t.nbytes / 16

@@ -1,5 +1,6 @@
 """`compare`, which judges two tensors and gathers the figures and the diagnosis into a report."""
 
+import math
 import os
 from dataclasses import dataclass, replace
 
@@ -104,15 +105,15 @@ def _report_on_values(comparison: Comparison) -> Report:
 
 
 def _with_errors(report: Report, totals: Totals) -> Report:
-    """Adds the figures of error, unless NaNs and infinities leave nothing to take them over."""
+    """Adds the figures of error. If NaNs and infinities leave no pair, only equal sides have figures."""
     share_kept = 1 - totals.left_out / max(1, totals.size)
-    if share_kept == 0:
-        return report
+    if share_kept == 0 and totals.unmatched:
+        return replace(report, max_abs_error=math.nan, max_rel_error=math.nan, mean_rel_error=math.nan)
     return replace(
         report,
         max_abs_error=float(totals.max_absolute),
         max_rel_error=float(totals.max_relative),
-        mean_rel_error=float(totals.mean_relative) / share_kept,
+        mean_rel_error=float(totals.mean_relative) / (share_kept or 1),
         cosine=totals.cosine,
     )
 

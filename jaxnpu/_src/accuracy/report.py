@@ -43,8 +43,8 @@ class Report:
       diagnosis: a cause that makes the data agree, or where the mismatches gather, or None.
       mismatches: how many elements are past the criterion's limit for one element. A pass may have some.
       nonfinite_mismatches: how many of those have a NaN or an infinity that the other side lacks.
-      max_abs_error, max_rel_error, mean_rel_error, cosine: over the pairs of finite values, and None if
-        every pair is left out.
+      max_abs_error, max_rel_error, mean_rel_error, cosine: over the pairs of finite values. If there is
+        none and the sides differ, the errors are NaN and the cosine is None.
       worst_index: the mismatch with the largest absolute error.
       mismatch_mask: true at each mismatch.
       c0: the tile width that the diagnosis and `plot.errors` use.
@@ -96,7 +96,7 @@ class Report:
         return line
 
     def _errors_line(self) -> str:
-        if self.max_abs_error is None or 0 in self.shape:
+        if self.left_out == math.prod(self.shape):
             return "errors: not measured, since there is no pair of finite values"
         cosine = "undefined" if self.cosine is None else f"{self.cosine:.6f}"
         line = (

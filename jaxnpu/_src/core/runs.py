@@ -121,12 +121,14 @@ def _best_cell(data: jax.Array, runs: Runs) -> int:
     """The size of cell that needs the least scratch, or 0 if a copy of the storage is as good."""
 
     def scratch(cell: int) -> int:
-        for_copies = len(runs.starts) * _cells_of_a_run(runs, cell) * cell * data.itemsize
+        copies = 2  # of each cell that is touched: before the scatter, and after it
+        for_copies = copies * len(runs.starts) * _cells_of_a_run(runs, cell) * cell * data.itemsize
         return for_copies + data.size // cell * np.dtype(np.int32).itemsize
 
-    # The select skims best where a cell is the last axes of the storage.
-    last_axes = itertools.accumulate(reversed(data.shape), operator.mul)
-    cell = min([*last_axes, runs.alignment], key=scratch)
+    # The select skims best where a cell is the last axes of the storage, or an even share of those.
+    last_axes = list(itertools.accumulate(reversed(data.shape), operator.mul))
+    quarters = [size // 4 for size in last_axes if size % (4 * data.shape[-1]) == 0]
+    cell = min([*last_axes, *quarters, runs.alignment], key=scratch)
     return cell if scratch(cell) < data.nbytes else 0
 
 
