@@ -9,11 +9,12 @@ from pathlib import Path
 
 from jaxnpu._src.base.arrays import require
 from jaxnpu._src.placement.chips import DEFAULT_CHIP, Chip, ChipLike, chip_spec, parse_chip
-from jaxnpu._src.torch_device import autoload, children
+from jaxnpu._src.torch_device import children
 from jaxnpu._src.torch_device.settings import SETTINGS, Refusals
 from jaxnpu._src.torch_device.sizes import parse_size
 
 TESTED_TORCH = ("2.13", "2.14")
+_OWN_ORIGIN = "jaxnpu"  # of the torch_npu that `_jaxnpu_autoload` offers until the device is installed
 
 
 def install(
@@ -119,7 +120,7 @@ def _refuse_other_torch_npu() -> None:
         place = "imported already"
     else:
         is_mere_folder = found is not None and found.origin is None and found.submodule_search_locations
-        if found is not None and not is_mere_folder and found.origin != autoload.ORIGIN:
+        if found is not None and not is_mere_folder and found.origin != _OWN_ORIGIN:
             place = found.origin or "imported already"
     if place:
         raise RuntimeError(

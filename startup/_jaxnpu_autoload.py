@@ -1,7 +1,7 @@
 """Gives the device to any process that has JAXNPU_CHIP set, whether it imports torch or torch_npu first.
 
-The wheel has this file at its top level too, as `_jaxnpu_autoload`. PyTorch loads that copy as a back end, so
-without the variable `import torch` imports nothing else of jaxnpu. `autoload.pth` starts the finder.
+PyTorch loads this module as a back end. It is installed beside the package, so that without the variable
+`import torch` imports nothing else of jaxnpu. The `.pth` file of the same name starts the finder.
 """
 
 import importlib
@@ -9,8 +9,6 @@ import importlib.machinery
 import os
 import sys
 from types import ModuleType
-
-ORIGIN = "jaxnpu"  # tells the finder's torch_npu from a real one
 
 
 def autoload() -> None:
@@ -29,8 +27,9 @@ class _Finder:
     ) -> importlib.machinery.ModuleSpec | None:
         if name != "torch_npu" or not os.environ.get("JAXNPU_CHIP"):
             return None
+        # By the origin, `install` tells this from a real torch_npu.
         # `importlib.abc.Loader` is no base, since importing it would slow the start of each process.
-        return importlib.machinery.ModuleSpec(name, self, origin=ORIGIN, is_package=True)  # type: ignore[arg-type]
+        return importlib.machinery.ModuleSpec(name, self, origin="jaxnpu", is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
         autoload()
