@@ -68,7 +68,8 @@ def empty_like(
         return torch.empty_like(like, device=device, memory_format=memory_format, **options)
     if options.get("layout") not in (None, torch.strided):
         raise NotImplementedError("the npu device has no sparse tensors")
-    source = placement_of(t) if is_npu(t) else Placement(default_descriptor(tuple(t.shape)), view_of(t))
+    has_format = is_npu(t) and not internals.is_traced(t)
+    source = placement_of(t) if has_format else Placement(default_descriptor(tuple(t.shape)), view_of(t))
     placement = place_like(source, numpy_type(dtype), _keeps_strides(memory_format), SETTINGS.chip)
     return _new(placement, dtype, device)
 

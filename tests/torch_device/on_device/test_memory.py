@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 import torch_npu
+from torch._subclasses import FakeTensorMode
+from torch.utils._mode_utils import no_dispatch
 from torch_npu import Format, get_npu_format, npu_format_cast
 
 import jaxnpu as npu
@@ -188,3 +190,11 @@ def test_each_operator_reads_the_view_and_the_memory_that_a_tensor_has_by_then()
 
     x = torch.arange(4.0).view(2, 2)
     assert [y.tolist() for y in steps(x.npu())] == [y.tolist() for y in steps(x)]
+
+
+def test_a_real_tensor_is_made_like_a_fake_one():
+    """PyTorch does this to run an operator that has no rule for fake tensors."""
+    fake = FakeTensorMode().from_tensor(torch.ones(2, 3).npu().T)
+    with no_dispatch():
+        zeros = torch.zeros_like(fake, device="npu")
+    assert (zeros.stride(), zeros.tolist()) == ((1, 3), [[0, 0]] * 3)
