@@ -279,3 +279,24 @@ def test_other_mistakes(tmp_path):
     np.save(tmp_path / "wide.npy", labels((2,), np.int64))
     with pytest.raises(TypeError, match="x64"):
         put(npu.load(tmp_path / "wide.npy"), P("a"), AUTOMATIC)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "spec", "update"),
+    [("float32", P("a"), "set"), ("float32", P(None, "a"), "add"), ("bfloat16", P(None, None, "a"), "add")],
+)
+def test_a_small_write_on_an_automatic_mesh_stays_on_each_device(dtype, spec, update):
+    columns = 64 if spec == P(None, None, "a") else 40
+    x = jnp.asarray(labels((8, 64, columns), np.float32) % 64, dtype)
+    cache = put(npu.tensor(x, "NZ").with_padding(7), spec, AUTOMATIC)
+    blocks = jnp.array([1, 7, 1, 99])
+    slots = jnp.array([3, 60, 3, 0])
+
+    def write(cache, blocks):
+        return getattr(cache.at[blocks, slots], update)(2)
+
+    program = jax.jit(write).lower(cache, blocks).compile()
+    written = program(cache, blocks)
+    assert "all-gather" not in collectives(program)
+    assert written.data.sharding.is_equivalent_to(cache.data.sharding, cache.data.ndim)
+    assert_same_bits(written.data, npu.tensor(write(x, blocks), "NZ").with_padding(7).data)

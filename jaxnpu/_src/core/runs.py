@@ -23,7 +23,7 @@ from jaxnpu._src.core.meshes import varying_alike
 from jaxnpu._src.core.updates import Update
 from jaxnpu._src.formats.xla import moved_as_bits, unfused
 
-_SCATTERS = {
+SCATTERS = {
     "set": lax.scatter,
     "add": lax.scatter_add,
     "subtract": lax.scatter_sub,
@@ -102,7 +102,7 @@ def _scattered(
         values = _settled(values)
     numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
     flat = data.ravel()  # given any other shape, XLA may order an axis of size 1 anew, and then copies
-    flat = _SCATTERS[update](flat, starts[:, None], values, numbers, unique_indices=are_apart, mode="drop")
+    flat = SCATTERS[update](flat, starts[:, None], values, numbers, unique_indices=are_apart, mode="drop")
     return flat.reshape(data.shape)
 
 

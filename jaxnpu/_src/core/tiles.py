@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxnpu._src.base.shapes import ceil_div, ravel
 from jaxnpu._src.core.inputs import INT32_INDICES
-from jaxnpu._src.core.runs import Runs, moved, scatters_in_place, written
+from jaxnpu._src.core.runs import SCATTERS, Runs, moved, scatters_in_place, written
 from jaxnpu._src.core.updates import Update, is_one_scatter, scattered
 from jaxnpu._src.formats.xla import apply_steps
 from jaxnpu._src.placement.descriptor import Placement
@@ -161,10 +161,28 @@ def _write(
         unique = True
 
     tiled = _as_patches(patches, data, values, places)
+    if jax.typeof(data).sharding.mesh.auto_axes:  # XLA would gather a sharded storage to flatten it
+        return _scattered_in_grid(patches, data, tiled, places, update, unique=unique)
     firsts = ravel(places.starts, patches.grid.shape)
     firsts = jnp.where(places.kept, firsts, -data.size)  # from where all its runs start below 0
     starts = _stepped(firsts, patches.between_runs)
     return written(data, Runs(starts, tiled.reshape(-1, patches.run), patches.alignment, unique), update)
+
+
+def _scattered_in_grid(
+    patches: Patches, data: jax.Array, tiled: jax.Array, places: _Places, update: Update, *, unique: bool
+) -> jax.Array:
+    """Writes whole patches into the grid, so that each device writes to its own shard."""
+    axes = tuple(range(len(patches.shape)))
+    numbers = lax.ScatterDimensionNumbers(tuple(1 + axis for axis in axes), (), axes)
+    corners = jnp.where(places.kept[:, None], jnp.stack(places.starts, axis=1), -1)
+
+    def scatter(data: jax.Array, tiled: jax.Array, corners: jax.Array) -> jax.Array:
+        grid = data.reshape(patches.grid.shape)
+        grid = SCATTERS[update](grid, corners, tiled, numbers, unique_indices=unique, mode="drop")
+        return grid.reshape(data.shape)
+
+    return moved(scatter, data, tiled, where=corners)
 
 
 def _locate(patches: Patches, rules: IndexRules, offset: jax.Array, arrays: Indices) -> _Places:
