@@ -38,9 +38,9 @@ def claim_device(module: ModuleType) -> None:
     backend_registration._generate_storage_methods_for_privateuse1_backend("npu")
 
 
-def present_kernel(name: str, key: str) -> Kernel:
+def present_kernel(name: str, key: str, *, namespace: str = "aten") -> Kernel:
     """The kernel that a key has so far. It stays the same when another is registered."""
-    call = torch.library.get_kernel(f"aten::{name}", key).call_boxed
+    call = torch.library.get_kernel(f"{namespace}::{name}", key).call_boxed
     return functools.partial(call, torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)))
 
 

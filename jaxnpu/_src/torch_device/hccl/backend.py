@@ -100,6 +100,11 @@ def attach(group: dist.ProcessGroup, backend: ProcessGroupHCCL) -> None:
     _UNATTACHED.discard(backend)
 
 
+def has_another(group: dist.ProcessGroup) -> bool:
+    """Whether the group serves the device by a back end that is not this one."""
+    return group not in _ATTACHED and "npu" in internals.device_types(group)
+
+
 def backend_of(group: dist.ProcessGroup) -> ProcessGroupHCCL:
     if group not in _ATTACHED:
         raise RuntimeError(

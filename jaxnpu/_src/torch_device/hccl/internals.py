@@ -30,6 +30,17 @@ def has_operator(name: str) -> bool:
     return hasattr(torch.ops.c10d, name)
 
 
+def place_of_group(name: str) -> int:
+    """Which of an operator's arguments is the group."""
+    arguments = getattr(torch.ops.c10d, name).default._schema.arguments
+    return [argument.name for argument in arguments].index("process_group")
+
+
+def device_types(group: dist.ProcessGroup) -> list[str]:
+    """Those for which the group has a back end."""
+    return [device.type for device in group._device_types]
+
+
 def finished(tensors: list[torch.Tensor]) -> dist.Work:
     """The work of a call that is over. Its future holds `tensors`."""
     future = torch.futures.Future()

@@ -14,7 +14,7 @@ from torch import Tensor
 from jaxnpu._src.torch_device.hccl import backend, collectives, internals, rules
 from jaxnpu._src.torch_device.hccl.internals import Boxed
 from jaxnpu._src.torch_device.hccl.links import Link
-from jaxnpu._src.torch_device.internals import BACKEND, Kernel
+from jaxnpu._src.torch_device.internals import BACKEND, Kernel, present_kernel
 from jaxnpu._src.torch_device.record import count_modelled
 
 Tensors = list[Tensor]
@@ -174,10 +174,22 @@ ABSENT = {
 def register(c10d: torch.library.Library) -> None:
     dist.Backend.register_backend("hccl", backend.create, extended_api=True, devices=["npu"])
     for name, kernel in KERNELS.items():
-        c10d.impl(name, functools.partial(_counted, name, kernel), BACKEND)
+        c10d.impl(name, _for_hccl(name, functools.partial(_counted, name, kernel)), BACKEND)
     for name, advice in ABSENT.items():
         if internals.has_operator(name):
-            c10d.impl(name, functools.partial(_refuse, advice), BACKEND)
+            c10d.impl(name, _for_hccl(name, functools.partial(_refuse, advice)), BACKEND)
+
+
+def _for_hccl(name: str, kernel: Kernel) -> Kernel:
+    """Leaves a group with another back end for the device, such as PyTorch's "fake", to PyTorch's kernel."""
+    of_pytorch = present_kernel(name, BACKEND, namespace="c10d")
+    place = internals.place_of_group(name)
+
+    def either(*args: Any) -> Any:
+        is_anothers = backend.has_another(dist.ProcessGroup.unbox(args[place]))
+        return of_pytorch(*args) if is_anothers else kernel(*args)
+
+    return either
 
 
 def _counted(name: str, kernel: Kernel, *args: Any) -> Any:
